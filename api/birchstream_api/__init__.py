@@ -1,0 +1,1 @@
+"""The doors to birchstream: command line, HTTP service, pages and client."""

@@ -1,0 +1,1 @@
+"""Measurements beside the peers. Run each as `python -m benchmarks.NAME`, with nothing else running."""

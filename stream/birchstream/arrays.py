@@ -1,0 +1,22 @@
+"""Array types, and the one form in which arrays reach a kernel."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Labels = NDArray[np.int32]
+Indices = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+NOISE = -1
+
+
+def frozen(values: ArrayLike) -> Floats:
+    """A read-only, C-ordered float64 view, copied only if it must be.
+
+    numba compiles a kernel anew for each layout and for read-only arrays. Any array can be viewed
+    as read-only for free, so inputs all take that form.
+    """
+    view = np.require(values, np.float64, ["C", "A", "E"]).view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,1 @@
+"""The CF-tree: rows in, a summary of bounded size out."""

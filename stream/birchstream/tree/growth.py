@@ -1,0 +1,179 @@
+"""The tree under a budget: when to absorb in bulk, when to rebuild, and what to forget."""
+
+from typing import Self
+
+import numpy as np
+
+from birchstream.arrays import Floats, Indices, frozen
+from birchstream.settings import TreeSettings
+from birchstream.summary import NO_WEIGHTS, Summary, empty_features
+from birchstream.tree import nodes
+from birchstream.tree.condense import condense, separate_outliers
+from birchstream.tree.insertion import Arrivals, absorb_in_bulk, index_twins, insert_singly
+from birchstream.tree.nodes import ENTRIES, NODES
+
+# A rebuild leaves this share of the budget in use.
+_KEPT_SHARE = 0.75
+# The most of the budget that entries set aside as outliers may hold.
+_OUTLIER_SHARE = 0.2
+# Under decay, in units of a new row's weight: an entry is evicted below the first,
+# and below the second when its room is needed.
+_VANISHED, _FADED = 2.0**-12, 2.0**-4
+# Its square must not underflow.
+_LEAST_THRESHOLD = 1e-150
+# Bulk absorption pays from this many rows on.
+_BULK_ROWS = 256
+_NO_DEVIATIONS = frozen(np.empty((0, 0)))
+
+
+class BudgetedTree:
+    """A CF-tree that takes whole blocks. Between calls, every node is the sum of its children."""
+
+    def __init__(self, settings: TreeSettings, budget: int, multipliers: Floats) -> None:
+        self.settings = settings
+        self.threshold = settings.threshold
+        self.rebuilds = 0
+        self.row_weight = 0.0
+        """Under decay, the weight of a typical new row; otherwise 0, and nothing is ever evicted."""
+        self.outliers = Summary(*empty_features(0, len(multipliers)))
+        self.nodes = nodes.allocate(budget, multipliers, settings.branching_factor, settings.leaf_capacity)
+        self._twins = index_twins(self.nodes)
+        self._offsets = np.zeros((budget, len(multipliers)))
+
+    def __len__(self) -> int:
+        return int(self.nodes.tally[ENTRIES])
+
+    def entries(self) -> Summary:
+        """A copy of the leaves' entries, oldest first, then those that are set aside."""
+        leaves = Summary(*(array[: len(self)] for array in self.nodes.features))
+        return Summary.concatenate([leaves, self.outliers])
+
+    def insert_rows(self, rows: Floats, weights: Floats | None) -> None:
+        arrivals = Arrivals(frozen(rows), NO_WEIGHTS if weights is None else frozen(weights), _NO_DEVIATIONS)
+        waiting = np.arange(len(rows))
+        bulk, step = len(self) > 0, _BULK_ROWS
+        while len(waiting):
+            if bulk and self.threshold > 0 and len(waiting) >= _BULK_ROWS:
+                waiting = absorb_in_bulk(self.nodes, arrivals, waiting, self.threshold, self._offsets)
+            before = (self.rebuilds, len(self))
+            self._insert_singly(arrivals, waiting[:step])
+            # Misses that mostly joined each other are a new cluster: the rest of it can go in bulk.
+            bulk = before[0] == self.rebuilds and len(self) - before[1] < step // 4
+            waiting, step = waiting[step:], step * 2
+        nodes.refresh(self.nodes)
+
+    def insert_entries(self, entries: Summary) -> None:
+        arrivals = Arrivals(entries.means, entries.weights, entries.squared_deviations)
+        self._insert_singly(arrivals, np.arange(len(entries)))
+        nodes.refresh(self.nodes)
+
+    def rescale(self, multipliers: Floats) -> None:
+        # The threshold follows the column that shrinks most. If that is too small, it grows again.
+        shrinkage = float((multipliers / self.nodes.multipliers).min())
+        self.threshold = max(self.settings.threshold, self.threshold * shrinkage)
+        self._plant(self.entries()[: len(self)], multipliers)
+
+    def fade(self, factor: float) -> None:
+        """Multiply every weight by `factor`, and evict what has vanished."""
+        features, aside, floor = self.nodes.features, self.outliers, _VANISHED * self.row_weight
+        if len(aside):
+            aside = Summary(
+                aside.weights * factor, aside.means, aside.squared_deviations * factor, aside.set_aside
+            )
+            self.outliers = aside[aside.weights > floor]
+        weights = features.weights[: len(self)]
+        weights *= factor
+        features.squared_deviations[: len(self)] *= factor
+        self.nodes.stale[: len(self)] = True
+        # Evicting means replanting, so it waits until it frees some room, or a weight nears underflow.
+        if (weights <= floor).sum() > len(self) // 8 or (weights <= floor * _VANISHED**2).any():
+            self._plant(self.entries()[np.flatnonzero(weights > floor)], self.nodes.multipliers)
+
+    def sharpen(self) -> None:
+        """Under decay, lower the threshold if the entries that still count leave most of the budget idle."""
+        alive = int((self.nodes.features.weights[: len(self)] > _FADED * self.row_weight).sum())
+        if self.threshold > 0 and alive < self.nodes.capacity / 4:
+            # Halving the threshold makes up to 2^d times as many entries.
+            factor = (2 * alive / self.nodes.capacity) ** (1 / len(self.nodes.multipliers))
+            self.threshold = max(
+                self.settings.threshold, self.threshold * max(factor, 0.25), _LEAST_THRESHOLD
+            )
+
+    def settle_outliers(self) -> None:
+        """Set sparse entries aside, and take back those that fit now."""
+        dense = self._set_outliers_aside(self.entries())
+        self._plant(dense, self.nodes.multipliers)
+
+    def state(self) -> dict[str, np.ndarray]:
+        """The arrays that `restore` needs to go on exactly as this tree would."""
+        entries, used = self.entries(), self.nodes.tally[NODES]
+        return {
+            "weights": entries.weights,
+            "means": entries.means,
+            "squared_deviations": entries.squared_deviations,
+            "multipliers": self.nodes.multipliers,
+            "tally": self.nodes.tally.copy(),
+            **{name: getattr(self.nodes, name)[:used].copy() for name in ("levels", "counts", "children")},
+            "policy": np.array([self.threshold, self.rebuilds, self.row_weight]),
+        }
+
+    @classmethod
+    def restore(cls, settings: TreeSettings, budget: int, state: dict[str, np.ndarray]) -> Self:
+        tree = cls(settings, budget, state["multipliers"])
+        tree.threshold, rebuilds, tree.row_weight = state["policy"].tolist()
+        tree.rebuilds = int(rebuilds)
+        for name in ("tally", "levels", "counts", "children"):
+            getattr(tree.nodes, name)[: len(state[name])] = state[name]
+        stored = [state[name] for name in tree.nodes.features._fields]
+        for array, values in zip(tree.nodes.features, stored, strict=True):
+            array[: len(tree)] = values[: len(tree)]
+        tree.outliers = _as_outliers(Summary(*stored)[len(tree) :])
+        nodes.relink(tree.nodes)
+        tree._twins = index_twins(tree.nodes)
+        return tree
+
+    def _insert_singly(self, arrivals: Arrivals, waiting: Indices) -> None:
+        while True:
+            room = self.nodes.capacity - len(self.outliers)
+            waiting = waiting[
+                insert_singly(self.nodes, arrivals, waiting, self.threshold, room, self._twins) :
+            ]
+            if not len(waiting):
+                return
+            self._rebuild()
+
+    def _rebuild(self) -> None:
+        self.rebuilds += 1
+        entries, multipliers = self.entries(), self.nodes.multipliers
+        if self.row_weight:
+            entries = entries[entries.weights > _FADED * self.row_weight]
+        if self.settings.set_aside_outliers:
+            entries = self._set_outliers_aside(entries)
+        target = max(1, int(_KEPT_SHARE * (self.nodes.capacity - len(self.outliers))))
+        entries, self.threshold = condense(entries, multipliers, self.threshold, target)
+        self._plant(entries, multipliers)
+
+    def _set_outliers_aside(self, entries: Summary) -> Summary:
+        """Keep the sparse entries in `outliers`, and return the others."""
+        room = int(_OUTLIER_SHARE * self.nodes.capacity)
+        if not room or not len(entries):
+            return entries
+        dense, sparse = separate_outliers(entries, self.nodes.multipliers, self.threshold)
+        self.outliers = _as_outliers(condense(sparse, self.nodes.multipliers, 0.0, room)[0])
+        return dense
+
+    def _plant(self, entries: Summary, multipliers: Floats) -> None:
+        """Replace the tree by a new one that holds just these entries."""
+        old = self.nodes
+        self.nodes = nodes.allocate(old.capacity, multipliers, old.branching_factor, old.leaf_capacity)
+        arrivals = Arrivals(entries.means, entries.weights, entries.squared_deviations)
+        insert_singly(self.nodes, arrivals, np.arange(len(entries)), -1.0, old.capacity, self._twins)
+        nodes.refresh(self.nodes)
+        if self.threshold**2 == 0:
+            self._twins = index_twins(self.nodes)
+
+
+def _as_outliers(entries: Summary) -> Summary:
+    return Summary(
+        entries.weights, entries.means, entries.squared_deviations, np.ones(len(entries), np.bool_)
+    )

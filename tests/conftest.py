@@ -1,0 +1,32 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """The folder of public data sets, which are not part of the project."""
+    if not os.environ.get("BIRCHSTREAM_DATA"):
+        pytest.skip("BIRCHSTREAM_DATA does not name the folder of public data sets")
+    return Path(os.environ["BIRCHSTREAM_DATA"])
+
+
+@pytest.fixture(scope="session")
+def labelled(shared_data):
+    """Loads a labelled set by name, as rows and true labels (from 1; -1 is noise)."""
+
+    def load(name):
+        table = pq.read_table(shared_data / "labelled" / f"{name}.parquet")
+        rows = np.column_stack(
+            [table[column].to_numpy() for column in table.column_names if column != "label"]
+        )
+        return rows.astype(float), table["label"].to_numpy()
+
+    return load
