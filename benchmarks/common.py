@@ -4,6 +4,7 @@ import time
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow.parquet as pq
 
 
 class Blobs(NamedTuple):
@@ -37,6 +38,13 @@ def standard_input(width, seed=0):
     if width == 16:
         return blobs(3 * rng.standard_normal((50, 16)), 2_000_000, seed)
     return blobs(rng.standard_normal((100, 128)), 400_000, seed)
+
+
+def read_labelled(path):
+    """A labelled set's rows and true labels (from 1; -1 is noise)."""
+    table = pq.read_table(path)
+    rows = np.column_stack([table[column].to_numpy() for column in table.column_names if column != "label"])
+    return rows.astype(float), table["label"].to_numpy()
 
 
 def best_time(function, repeats=3):

@@ -1,10 +1,10 @@
 import os
 from pathlib import Path
 
-import numpy as np
-import pyarrow.parquet as pq
 import pytest
 from hypothesis import settings
+
+from benchmarks.common import read_labelled
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -21,12 +21,4 @@ def shared_data():
 @pytest.fixture(scope="session")
 def labelled(shared_data):
     """Loads a labelled set by name, as rows and true labels (from 1; -1 is noise)."""
-
-    def load(name):
-        table = pq.read_table(shared_data / "labelled" / f"{name}.parquet")
-        rows = np.column_stack(
-            [table[column].to_numpy() for column in table.column_names if column != "label"]
-        )
-        return rows.astype(float), table["label"].to_numpy()
-
-    return load
+    return lambda name: read_labelled(shared_data / "labelled" / f"{name}.parquet")

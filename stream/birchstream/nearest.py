@@ -8,14 +8,11 @@ centre, and never depends on how rows are batched.
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from birchstream.arrays import Floats, Labels, frozen
+from birchstream.arrays import Floats, Labels, Singles, frozen
 from birchstream.jit import inline_kernel, tight_kernel
 from birchstream.simd import LANES, Lanes, broadcast, load, load_strided, narrow, splat, store, where_less
 from birchstream.threads import map_ranges
-
-Singles = NDArray[np.float32]
 
 _CENTRES_AT_ONCE = 4
 
@@ -194,6 +191,6 @@ def _search(
             lead = tile[width + 1, lane] - rounding * (tile[width, lane] + distance * to_quick) - 1e-30
             if lead > 0:
                 found.labels[row], found.squared_distances[row] = label, distance
-                found.runner_up[row] = distance + lead * from_quick
+                found.runner_up[row] = (distance + lead * from_quick) * (1 - 2 * rounding)
             else:
                 _search_exactly(table, rows, row, skip_self, found)

@@ -87,6 +87,6 @@ def _separates_cleanly(rows: Floats) -> bool:
         widths = (outside - inside) / np.maximum(np.maximum(outside, inside), 1e-300)
         # A long-tailed column scores well by parting its tail from the rest, so each cluster must be clean too.
         by_cluster = (widths * (sizes[state.labels] > 1)) @ members / np.maximum(sizes, 1)
-        if min(widths.mean(), by_cluster.mean()) >= _CLEAN_SILHOUETTE:
+        if min(widths.mean(), by_cluster.mean()) >= _CLEAN_SILHOUETTE and sizes.max() <= 0.95 * len(rows):
             return True
     return False

@@ -62,10 +62,6 @@ def _vector_address(context: Any, builder: Any, signature: Any, values: Any) -> 
     return builder.bitcast(_address(context, builder, signature, values), vector.as_pointer())
 
 
-def _lesser(builder: Any, first: Any, second: Any) -> Any:
-    return builder.select(builder.fcmp_ordered("<", first, second), first, second)
-
-
 @_instruction
 def load(_: Any, array: Any, position: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -136,22 +132,41 @@ def where_less(_: Any, first: Any, second: Any, chosen: Any, otherwise: Any) -> 
 
 @_instruction
 def least(_: Any, lanes: Any) -> Any:
-    """The first lane that holds the least value, and that value. No lane may be NaN."""
+    """The first of the float32 lanes that holds the least value, and that value. None may be negative or NaN.
+
+    Such floats order as their bits do. The lane's number rides in the last four, which the value loses.
+    """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        folded, width = values[0], LANES
+        integers = ir.VectorType(ir.IntType(32), LANES)
+        bits = builder.and_(builder.bitcast(values[0], integers), ir.Constant(integers, [-LANES] * LANES))
+        bits, width = builder.or_(bits, ir.Constant(integers, list(range(LANES)))), LANES
         while width > 1:
             width //= 2
-            halves = (_shuffle(builder, folded, list(range(start, start + width))) for start in (0, width))
-            folded = _lesser(builder, *halves)
-        value = builder.extract_element(folded, _lane(0))
-        matches = builder.bitcast(
-            builder.fcmp_ordered("==", values[0], _repeat(builder, value)), ir.IntType(LANES)
-        )
-        lane = builder.zext(builder.cttz(matches, cgutils.false_bit), cgutils.intp_t)
+            low, high = (_shuffle(builder, bits, list(range(start, start + width))) for start in (0, width))
+            bits = builder.select(builder.icmp_signed("<", low, high), low, high)
+        best = builder.extract_element(bits, _lane(0))
+        lane = builder.zext(builder.and_(best, _lane(LANES - 1)), cgutils.intp_t)
+        value = builder.bitcast(builder.and_(best, _lane(-LANES)), ir.FloatType())
         return context.make_tuple(builder, signature.return_type, [lane, value])
 
-    return types.Tuple([types.intp, lanes.dtype])(lanes), generate
+    return types.Tuple([types.intp, types.float32])(_LanesType(types.float32)), generate
+
+
+@_instruction
+def prefetch(_: Any, array: Any, position: Any) -> Any:
+    """Start to bring a value into the cache. A position outside the array is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, signature, values), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[ir.IntType(32)] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(
+            function, [address, _lane(0), _lane(2), _lane(1)]
+        )  # To read, into the second level, as data.
+        return context.get_dummy_value()
+
+    return types.none(array, types.intp), generate
 
 
 def _define_operator(python_operator: Callable[..., Any], llvm_name: str) -> None:

@@ -6,6 +6,7 @@ same summary, whatever the batch sizes, the threads, or the queries in between.
 
 import functools
 import io
+import math
 import time
 import zipfile
 from typing import Any, Self
@@ -20,14 +21,13 @@ from birchstream.errors import InputError
 from birchstream.settings import MAX_ENTRIES, DecaySettings, TreeSettings, byte_count, refuse_unknown
 from birchstream.summary import Summary
 from birchstream.threads import limit_threads
-from birchstream.tree.growth import BudgetedTree
+from birchstream.tree.growth import VANISHED, BudgetedTree
 from birchstream.tree.nodes import bytes_per_entry
 
 FORMAT_VERSION = 1
 DEFAULT_ENTRIES = 2000
 
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 1024, 65536
-_BLOCK_VALUES = 2**19
 
 
 class _Header(msgspec.Struct):
@@ -63,7 +63,7 @@ class CFTree:
         self.decay = DecaySettings.pick(options)
         self.rows = 0
         """How many rows were inserted."""
-        self._block_limit = min(max(_BLOCK_VALUES // self.n_features, _SMALLEST_BLOCK), _LARGEST_BLOCK)
+        self._block_limit = _LARGEST_BLOCK // math.isqrt(max(self.n_features // 2, 1))
         budget = self.settings.max_entries or (MAX_ENTRIES if self.settings.max_bytes else DEFAULT_ENTRIES)
         if self.settings.max_bytes is not None:
             budget = min(budget, self._entries_within(byte_count(self.settings.max_bytes, "max_bytes")))
@@ -214,14 +214,15 @@ class CFTree:
         elif self.decay.half_life_seconds:
             times = self._times[: len(rows)]
             elapsed, self._clock = (times[-1] - self._clock) / self.decay.half_life_seconds, float(times[-1])
-            freshness = np.exp2((times - self._clock) / self.decay.half_life_seconds)
+            freshness = _remaining((self._clock - times) / self.decay.half_life_seconds)
         else:
             self._tree.insert_rows(rows, weights)
             return
         self._tree.row_weight = 1.0 if weights is None else float(weights.mean()) or self._tree.row_weight
         self._tree.fade(2.0**-elapsed)
+        before = (len(self._tree), self._tree.rebuilds)
         self._tree.insert_rows(rows, freshness if weights is None else freshness * weights)
-        self._tree.sharpen()
+        self._tree.sharpen(rows, grew=before != (len(self._tree), self._tree.rebuilds))
 
     def _header(self) -> _Header:
         return _Header(FORMAT_VERSION, self.settings, self.decay, self.max_entries, self.rows, self._clock)
@@ -243,8 +244,13 @@ class CFTree:
         return tree
 
 
+def _remaining(half_lives: Floats) -> Floats:
+    """What is left of a weight of 1. Rows that have already vanished get 0, and are passed over."""
+    weights = np.exp2(-half_lives)
+    return frozen(np.where(weights > VANISHED, weights, 0.0))
+
+
 @functools.lru_cache(maxsize=8)
 def _ramp(count: int, half_life: float) -> Floats:
-    """The weights of a block's rows as of its last one. Those too faint to count get 0, and are passed over."""
-    ages = np.arange(count - 1, -1, -1) / half_life
-    return frozen(np.where(ages < 40, np.exp2(-ages), 0.0))
+    """The weights of a block's rows as of its last one."""
+    return _remaining(np.arange(count - 1, -1, -1) / half_life)

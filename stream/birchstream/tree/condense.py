@@ -103,7 +103,8 @@ def _merge_neighbours(
             second = homes[second]
         # The first pair always merges, so that rounding cannot stop all progress.
         if first == second or (
-            entry != order[0] and separation(features.means, multipliers, first, second) > reach * 1.000001
+            entry != order[0]
+            and separation(features.means, first, features.means, second, multipliers) > reach * 1.000001
         ):
             continue
         older, newer = min(first, second), max(first, second)

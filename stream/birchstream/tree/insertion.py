@@ -10,14 +10,10 @@ import numpy as np
 
 from birchstream.arrays import Floats, Indices, Labels
 from birchstream.jit import inline_kernel, tight_kernel
-from birchstream.simd import LANES, broadcast, least, load, splat
 from birchstream.summary import add_deviations, add_point, gather_row, settle
 from birchstream.threads import map_ranges, map_threads, share_count
-from birchstream.tree.nodes import ENTRIES, ROOT, Nodes, add_entry, post
-
-_MISS = -1
-# Rows that descend together, a level at a time. They stay in the cache, and the processor overlaps them.
-_TILE = 128
+from birchstream.tree.descent import MISS, TILE, Descent, enter, new_descent, route, search
+from birchstream.tree.nodes import ENTRIES, Nodes, add_entry, post
 
 
 class Arrivals(NamedTuple):
@@ -37,27 +33,25 @@ def absorb_in_bulk(
     width = rows.points.shape[1]
     targets = np.empty(len(waiting), np.int32)
 
-    def route(start: int, stop: int) -> None:
-        _route(
+    def route_range(start: int, stop: int) -> None:
+        route(
             tree,
             rows.points,
             waiting[start:stop],
-            threshold**2,
+            _reach(tree, threshold),
             targets[start:stop],
-            np.empty((_TILE, width)),
+            new_descent(tree),
         )
 
-    map_ranges(route, len(waiting), 50 * (width + 8))
+    map_ranges(route_range, len(waiting), 50 * (width + 8))
     # Each entry belongs to one thread, which adds its rows in order: the sums do not depend on the threads.
-    shares = share_count(len(waiting) * 4 * width)
+    shares = share_count(len(waiting) * 12 * (width + 8))
     owners = (np.arange(tree.tally[ENTRIES] // 8 + 1) % shares).astype(np.int32)
     map_threads(
-        lambda share: _absorb(
-            tree, rows, waiting, targets, owners, share, offsets, np.empty(_TILE, np.int64)
-        ),
+        lambda share: _absorb(tree, rows, waiting, targets, owners, share, offsets, np.empty(TILE, np.int64)),
         range(shares),
     )
-    missed: Indices = waiting[targets == _MISS]
+    missed: Indices = waiting[targets == MISS]
     return missed
 
 
@@ -67,10 +61,9 @@ def insert_singly(
     """Absorb or add each in turn, until a new entry would be one more than `room`. Returns how many went in.
 
     At threshold 0 only an identical entry absorbs. Descent can miss it, so `twins`, a hash table of the
-    entries, finds it. A negative threshold absorbs nothing.
+    entries, finds it.
     """
-    scaled = np.empty((1, arrivals.points.shape[1]))
-    return _insert_singly(tree, arrivals, waiting, threshold * abs(threshold), room, twins, scaled)
+    return _insert_singly(tree, arrivals, waiting, _reach(tree, threshold), room, twins, new_descent(tree))
 
 
 def index_twins(tree: Nodes) -> Labels:
@@ -80,44 +73,9 @@ def index_twins(tree: Nodes) -> Labels:
     return twins
 
 
-@inline_kernel
-def _nearest_child(tree: Nodes, node: int, scaled: Floats, row: int) -> tuple[int, float]:
-    """The child nearest to a scaled row, and its squared distance. Sixteen children are compared at once."""
-    groups, width = tree.signposts.shape[1:3]
-    slot, best = 0, np.inf
-    for group in range(1 if groups == 1 else (tree.counts[node] + LANES - 1) // LANES):
-        start = (node * groups + group) * width * LANES
-        distances = splat(0.0)
-        for column in range(width):
-            gaps = broadcast(scaled, row * width + column) - load(tree.signposts, start + column * LANES)
-            distances = distances + gaps * gaps
-        lane, distance = least(distances)
-        if distance < best:
-            slot, best = group * LANES + lane, distance
-    return tree.children[np.uint64(node), np.uint64(slot)], best
-
-
-@inline_kernel
-def _scale(tree: Nodes, points: Floats, source: int, scaled: Floats, row: int) -> None:
-    for column in range(points.shape[1]):
-        scaled[row, column] = points[source, column] * tree.multipliers[column]
-
-
-@tight_kernel
-def _route(
-    tree: Nodes, rows: Floats, waiting: Indices, reach: float, targets: Labels, scaled: Floats
-) -> None:
-    root = tree.tally[ROOT]
-    for first in range(0, len(waiting), _TILE):
-        tile = targets[first : first + _TILE]
-        for row in range(len(tile)):
-            _scale(tree, rows, waiting[first + row], scaled, row)
-            tile[row] = tree.capacity + root
-        for level in range(tree.levels[root], -1, -1):
-            limit = np.inf if level else reach
-            for row in range(len(tile)):
-                child, distance = _nearest_child(tree, tile[row] - tree.capacity, scaled, row)
-                tile[row] = child if distance <= limit else _MISS
+def _reach(tree: Nodes, threshold: float) -> float:
+    """The threshold in the tree's frame, squared."""
+    return float(threshold * (tree.stretch[0] / tree.multipliers[0])) ** 2
 
 
 @tight_kernel
@@ -132,11 +90,11 @@ def _absorb(
     mine: Indices,
 ) -> None:
     features = tree.features
-    for first in range(0, len(waiting), _TILE):
+    for first in range(0, len(waiting), TILE):
         count = 0
-        for position in range(first, min(first + _TILE, len(waiting))):  # No branch: it would be a coin toss.
+        for position in range(first, min(first + TILE, len(waiting))):  # No branch: it would be a coin toss.
             mine[count] = position
-            count += (targets[position] != _MISS) & (owners[targets[position] >> 3] == share)
+            count += (targets[position] != MISS) & (owners[targets[position] >> 3] == share)
         for position in mine[:count]:
             row, entry = np.uint64(waiting[position]), np.uint64(targets[position])
             weight = rows.weights[row] if len(rows.weights) else 1.0
@@ -150,33 +108,38 @@ def _absorb(
 
 @tight_kernel
 def _insert_singly(
-    tree: Nodes, arrivals: Arrivals, waiting: Indices, reach: float, room: int, twins: Labels, scaled: Floats
+    tree: Nodes,
+    arrivals: Arrivals,
+    waiting: Indices,
+    reach: float,
+    room: int,
+    twins: Labels,
+    descent: Descent,
 ) -> int:
     for done in range(len(waiting)):
         source = waiting[done]
         weight = arrivals.weights[source] if len(arrivals.weights) else 1.0
         if weight == 0:
             continue
-        entry = place = leaf = _MISS
+        entry, place, distance = MISS, 0, 0.0
         if reach == 0:
             place = _twin_place(tree, twins, arrivals.points, source)
             entry = twins[place] - 1
-        if entry == _MISS:
-            _scale(tree, arrivals.points, source, scaled, np.int64(0))
-            child, distance = tree.capacity + tree.tally[ROOT], np.inf
-            for _ in range(tree.levels[tree.tally[ROOT]] + 1):
-                leaf = child - tree.capacity
-                child, distance = _nearest_child(tree, leaf, scaled, np.int64(0))
-            if reach > 0 and distance <= reach and tree.counts[leaf]:
-                entry = child
-        if entry != _MISS:
+        if entry == MISS:
+            enter(tree, arrivals.points, np.uint64(source), descent, np.int64(0), reach)
+            entry, distance = search(tree, arrivals.points, source, descent, np.int64(0), reach)
+            if distance > reach or reach == 0:
+                entry = MISS
+        if entry != MISS:
             add_point(tree.features, entry, arrivals.points, source, weight)
             post(tree, entry)
             tree.stale[entry] = True
         elif tree.tally[ENTRIES] < room:
-            entry = add_entry(tree, leaf, arrivals.points, source, weight)
+            entry = add_entry(tree, descent.path[0], arrivals.points, source, weight)
             if reach == 0:
                 twins[place] = entry + 1
+            elif distance < np.inf:
+                tree.miss_distances[entry] = distance / reach
         else:
             return done
         if len(arrivals.squared_deviations):

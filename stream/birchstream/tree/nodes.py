@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchstream.arrays import Floats, Indices, Labels, Mask, frozen
+from birchstream.arrays import Floats, Indices, Labels, Mask, Singles, frozen
 from birchstream.jit import inline_kernel, tight_kernel
-from birchstream.simd import LANES
+from birchstream.simd import LANES, splat, store
 from birchstream.summary import Features, add_deviations, add_point, empty_features
 
 # Positions in `Nodes.tally`.
@@ -24,6 +24,9 @@ class Nodes(NamedTuple):
     branching_factor: int
     leaf_capacity: int
     multipliers: Floats
+    origin: Floats
+    stretch: Floats
+    """The frame for descent: a mean is put at (mean - origin) * stretch, a multiple of the scaled distance."""
     tally: Indices
     features: Features
     parents: Labels
@@ -38,26 +41,35 @@ class Nodes(NamedTuple):
     """By node."""
     children: Labels
     """By node and slot: a feature. There is a spare slot for the child that forces a split."""
-    signposts: Floats
-    """By node, group of slots, column and lane: the children's scaled means, infinite in an empty slot."""
+    signposts: Singles
+    """By node, group of slots, column and lane: the children's means in the frame, infinite in an empty slot."""
+    miss_distances: Floats
+    """By entry: how far its first row was from the nearest entry, in thresholds, squared. 0 once replanted."""
     leanings: Floats
     """Working space for a split."""
 
 
-def allocate(capacity: int, multipliers: Floats, branching_factor: int, leaf_capacity: int) -> Nodes:
-    """An empty tree with room for its worst case. The system commits only the pages that get used."""
-    nodes = _most_nodes(capacity, branching_factor, leaf_capacity)
+def allocate(
+    capacity: int, multipliers: Floats, branching_factor: int, leaf_capacity: int, planted: int
+) -> Nodes:
+    """An empty tree, with room for `planted` nodes and for all that can split off.
+
+    The system commits only the pages that get used.
+    """
+    nodes = 2 * planted + _most_nodes(capacity, branching_factor, leaf_capacity)
     widest, width = max(branching_factor, leaf_capacity), len(multipliers)
     # A vector load that straddles two cache lines costs double.
     size = nodes * -(-widest // LANES) * width * LANES
-    memory = np.zeros(size + 8)
-    signposts = memory[-memory.ctypes.data % 64 // 8 :][:size].reshape(nodes, -1, width, LANES)
+    memory = np.zeros(size + 16, np.float32)
+    signposts = memory[-memory.ctypes.data % 64 // 4 :][:size].reshape(nodes, -1, width, LANES)
     signposts[0] = np.inf
     return Nodes(
         capacity,
         branching_factor,
         leaf_capacity,
         frozen(multipliers),
+        origin=np.zeros(width),
+        stretch=multipliers.copy(),
         tally=np.array([0, 1, 0], np.int64),
         features=empty_features(capacity + nodes, width),
         parents=np.full(capacity + nodes, -1, np.int32),
@@ -67,15 +79,24 @@ def allocate(capacity: int, multipliers: Floats, branching_factor: int, leaf_cap
         counts=np.zeros(nodes, np.int32),
         children=np.zeros((nodes, widest + 1), np.int32),
         signposts=signposts,
+        miss_distances=np.zeros(capacity),
         leanings=np.zeros(widest + 1),
     )
+
+
+def set_frame(tree: Nodes, points: Floats, threshold: float) -> None:
+    """Centre the frame among some points, with the threshold as its unit. `relink` must follow if there are entries."""
+    if len(points):
+        few = points[:: max(1, len(points) // 16)]
+        tree.origin[:] = np.partition(few, len(few) // 2, axis=0)[len(few) // 2]
+    tree.stretch[:] = tree.multipliers / (threshold or 1.0)
 
 
 def bytes_per_entry(width: int, branching_factor: int, leaf_capacity: int) -> float:
     """What an entry can cost in a tree whose nodes are as empty as they may be."""
     widest = max(branching_factor, leaf_capacity)
     feature = 8 * (2 * width + 1) + 9
-    node = feature + 4 * (widest + 3) + 8 * width * (widest + -widest % LANES)
+    node = feature + 4 * (widest + 3) + 4 * width * (widest + -widest % LANES)
     working_space = 8 * width + 16
     return feature + working_space + node * _most_nodes(10_000, branching_factor, leaf_capacity) / 10_000
 
@@ -91,13 +112,20 @@ def _least_children(most: int) -> int:
 
 
 @inline_kernel
+def clear_signposts(tree: Nodes, node: int) -> None:
+    size = tree.signposts[node].size
+    for position in range(node * size, (node + 1) * size, LANES):
+        store(tree.signposts, position, splat(np.float32(np.inf)))
+
+
+@inline_kernel
 def post(tree: Nodes, feature: int) -> None:
     """Copy a feature's mean to its parent's signposts."""
     node, slot = tree.parents[feature], tree.slots[feature]
     if node >= 0 and slot < tree.signposts.shape[1] * LANES:
         for column in range(len(tree.multipliers)):
-            scaled = tree.features.means[feature, column] * tree.multipliers[column]
-            tree.signposts[node, slot // LANES, column, slot % LANES] = scaled
+            value = (tree.features.means[feature, column] - tree.origin[column]) * tree.stretch[column]
+            tree.signposts[node, slot // LANES, column, slot % LANES] = value
 
 
 @tight_kernel
@@ -155,9 +183,7 @@ def _adopt(tree: Nodes, node: int, feature: int) -> None:
 @tight_kernel
 def _take_first(tree: Nodes, node: int, count: int) -> None:
     """Link a node to the first `count` features in its row of `children`."""
-    signposts = tree.signposts[node].flat
-    for position in range(len(signposts)):
-        signposts[position] = np.inf
+    clear_signposts(tree, node)
     tree.counts[node] = 0
     for slot in range(count):
         _adopt(tree, node, tree.children[node, slot])
@@ -178,11 +204,11 @@ def _sum_children(tree: Nodes, node: int) -> None:
 
 
 @inline_kernel
-def separation(means: Floats, multipliers: Floats, first: int, second: int) -> float:
-    """The squared distance between two features' means."""
+def separation(points: Floats, first: int, others: Floats, second: int, multipliers: Floats) -> float:
+    """The squared distance between two points, scaled."""
     total = 0.0
     for column in range(len(multipliers)):
-        gap = (means[first, column] - means[second, column]) * multipliers[column]
+        gap = (points[first, column] - others[second, column]) * multipliers[column]
         total += gap * gap
     return total
 
@@ -195,13 +221,14 @@ def _split(tree: Nodes, node: int) -> int:
     near, far, widest = children[0], children[1], 0.0
     for i in range(count):
         for j in range(i):
-            apart = separation(means, multipliers, children[i], children[j])
+            apart = separation(means, children[i], means, children[j], multipliers)
             if apart > widest:
                 near, far, widest = children[j], children[i], apart
     staying = 0
     for i in range(count):  # An insertion sort, by how much nearer a child is to `near` than to `far`.
         child = children[i]
-        leaning = separation(means, multipliers, child, near) - separation(means, multipliers, child, far)
+        leaning = separation(means, child, means, near, multipliers)
+        leaning -= separation(means, child, means, far, multipliers)
         staying += leaning <= 0
         j = i
         while j and leanings[j - 1] > leaning:
