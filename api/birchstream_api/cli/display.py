@@ -1,0 +1,216 @@
+"""Results for people, or as JSON. Text from users' files is made printable, and is never read as markup."""
+
+import json
+import logging
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from birchstream.result import Cluster, CommonValue, Result
+from birchstream.tables.locations import shown
+from birchstream_api.cli.wording import clipped, counted, number, percent, printable
+
+if TYPE_CHECKING:
+    from birchstream.files.predict import Prediction
+
+_MOST_CLUSTERS, _MOST_EXPLAINED, _MOST_NAMES = 50, 12, 16
+_NAME_WIDTH, _PIPED_WIDTH = 24, 120
+_METHODS = {
+    "kmeans": "k-means",
+    "bisecting": "bisecting k-means",
+    "minibatch": "mini-batch k-means",
+    "cure": "CURE",
+    "dbscan": "DBSCAN",
+}
+_log = logging.getLogger("birchstream")
+
+
+def show_result(result: Result, as_json: bool, written: Iterable[str]) -> None:
+    if as_json:
+        _print_json(result)
+    else:
+        console = _console()
+        console.print(Text(_headline(result), "bold"))
+        console.print(_facts(result))
+        if result.clusters:
+            console.line()
+            console.print(_centres(result, console.width))
+            console.print(_explanations(result))
+    _close(result.warnings, written)
+
+
+def show_prediction(prediction: "Prediction", as_json: bool, output: str) -> None:
+    if as_json:
+        _print_json(prediction._asdict())
+    else:
+        counts = [f"Labelled {counted(prediction.rows, 'row')}: {counted(prediction.outliers, 'outlier')}"]
+        counts += [f"{prediction.noise:,} noise"] if prediction.noise else []
+        skipped = (
+            f" Skipped {prediction.skipped_rows:,} more for a missing value."
+            if prediction.skipped_rows
+            else ""
+        )
+        print(", ".join(counts) + "." + skipped)
+    _close(prediction.warnings, [output])
+
+
+def _print_json(value: object) -> None:
+    # Escaping all but ASCII keeps control characters from the terminal, and suits any encoding.
+    print(json.dumps(msgspec.to_builtins(value), indent=2 if sys.stdout.isatty() else None))
+
+
+def _console() -> Console:
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="replace")
+    width = None if sys.stdout.isatty() else _PIPED_WIDTH
+    return Console(markup=False, highlight=False, emoji=False, width=width)
+
+
+def _close(warnings: Sequence[str], written: Iterable[str]) -> None:
+    sys.stdout.flush()
+    for warning in warnings:
+        _log.warning("%s", warning)
+    if names := ", ".join(map(shown, written)):
+        _log.info("Wrote %s", names)
+
+
+def _headline(result: Result) -> str:
+    method = _METHODS.get(result.method, f"{result.method} clustering")
+    how = f", k chosen by {result.k_choice.rule}" if result.k_choice else ""
+    how += f", eps {result.eps:.6g}" if result.eps else ""
+    how += f", {result.metric} metric" if result.metric != "euclidean" else ""
+    return f"{counted(result.k, 'cluster')} in {counted(result.rows, 'row')} ({method}{how})"
+
+
+def _facts(result: Result) -> Table:
+    facts = {"Columns": _listed(result.columns), "Scale": "none: columns count in their own units"}
+    if result.scale != "none":
+        facts["Scale"] = "standard: each column is divided by its spread"
+    reasons: dict[str, list[str]] = {}
+    for name, reason in result.left_out.items():
+        reasons.setdefault(printable(reason), []).append(name)
+    facts["Left out"] = "; ".join(f"{_listed(names)} ({reason})" for reason, names in reasons.items())
+    if result.skipped_rows:
+        facts["Skipped"] = (
+            f"{counted(result.skipped_rows, 'more row')}, for a missing value in one of the columns"
+        )
+    if result.noise:
+        facts["Noise"] = f"{counted(result.noise, 'row')} in no cluster (label -1)"
+    facts["Driven by"] = _drivers(result)
+    scores = [f"SSE {result.sse:.6g}"]
+    scores += [f"silhouette {result.silhouette:.2f} (1 is best)"] if result.silhouette is not None else []
+    scores += ["figures are those of the summary"] if result.basis == "summary" else []
+    facts["Quality"] = ", ".join(scores)
+    grid = _grid()
+    for name, fact in facts.items():
+        if fact:
+            grid.add_row(Text(name, "dim"), fact)
+    return grid
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(clipped(name, 2 * _NAME_WIDTH) for name in names[:_MOST_NAMES]) + more
+
+
+def _separation(result: Result) -> np.ndarray:
+    """By column: its share of the variance between the clusters, as they were measured."""
+    shares = np.array([cluster.share for cluster in result.clusters])
+    points = np.array([cluster.center for cluster in result.clusters]) / (result.scale_divisors or 1.0)
+    between: np.ndarray = shares @ (points - shares @ points / (shares.sum() or 1.0)) ** 2
+    return between / (between.sum() or 1.0)
+
+
+def _drivers(result: Result) -> str:
+    if result.k < 2 or len(result.columns) < 2 or result.metric == "haversine":
+        return ""
+    shares = _separation(result)
+    leading = np.argsort(-shares, kind="stable")[:5]
+    return ", ".join(
+        f"{clipped(result.columns[column], _NAME_WIDTH)} {shares[column]:.0%}"
+        for column in leading
+        if shares[column] >= 0.005
+    )
+
+
+def _centres(result: Result, width: int) -> Table:
+    """A line for each cluster, with as many columns as fit: those that part the clusters most."""
+    clusters = result.clusters[:_MOST_CLUSTERS]
+    cells = {
+        -3: ["Cluster", *(str(cluster.id) for cluster in clusters)],
+        -2: ["Size", *(number(cluster.size) for cluster in clusters)],
+        -1: ["Share", *(percent(cluster.share) for cluster in clusters)],
+    }
+    for column in np.argsort(-_separation(result), kind="stable"):
+        means = [cluster.center[column] for cluster in clusters]
+        spread = float(np.std(means)) if np.ptp(means) > 1e-12 * np.abs(means).max() else 0.0
+        texts = [clipped(result.columns[column], _NAME_WIDTH), *(number(mean, spread) for mean in means)]
+        if sum(max(map(len, shown)) + 2 for shown in [*cells.values(), texts]) > width:
+            break
+        cells[column] = texts
+    table = Table(
+        box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), pad_edge=False, show_edge=False, caption_justify="left"
+    )
+    columns = [cells[column] for column in sorted(cells)]
+    for header, *_ in columns:
+        table.add_column(header, justify="right", no_wrap=True)
+    for _, row in zip(clusters, zip(*(texts[1:] for texts in columns), strict=True), strict=True):
+        table.add_row(*row)
+    hidden = [
+        (len(result.columns) + 3 - len(cells), "more column"),
+        (result.k - len(clusters), "more cluster"),
+    ]
+    rest = " and ".join(counted(*part) for part in hidden if part[0])
+    table.caption = "Means, in the data's units." + (f" --json has {rest}." if rest else "")
+    return table
+
+
+def _explanations(result: Result) -> Table:
+    grid = _grid()
+    for cluster in result.clusters[:_MOST_EXPLAINED]:
+        lines = [Text(printable(trait.text)) for trait in cluster.traits[:3]] or [
+            Text("near the overall means")
+        ]
+        lines += [Text(common) for common in [_commonest(cluster.common_values)] if common]
+        if cluster.typical_rows:
+            lines.append(Text(_typical(cluster, result), "dim", no_wrap=True, overflow="ellipsis"))
+        grid.add_row()
+        grid.add_row(Text(f"Cluster {cluster.id}", "bold"), Text("\n").join(lines))
+    return grid
+
+
+def _commonest(values: Sequence[CommonValue]) -> str:
+    """For each text column, the value that the cluster favours most."""
+    best: dict[str, CommonValue] = {}
+    for value in sorted(values, key=lambda value: value.overall - value.share):
+        best.setdefault(value.column, value)
+    return "; ".join(
+        f"{clipped(value.column, _NAME_WIDTH)} {clipped(value.value, _NAME_WIDTH)}: {value.share:.0%} against {value.overall:.0%}"
+        for value in list(best.values())[:3]
+    )
+
+
+def _typical(cluster: Cluster, result: Result) -> str:
+    """The most typical row, starting with the columns that the table of means lacks."""
+    row = sorted(cluster.typical_rows[0].items(), key=lambda item: item[0] in result.columns)
+    return "typical row: " + ", ".join(
+        f"{clipped(name, _NAME_WIDTH)}={_cell(value)}" for name, value in row[:8]
+    )
+
+
+def _cell(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else clipped("" if value is None else str(value), 60)
+
+
+def _grid() -> Table:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(no_wrap=True)
+    grid.add_column(overflow="fold")
+    return grid

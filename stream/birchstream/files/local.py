@@ -1,0 +1,42 @@
+"""Running a job's passes in this process, on threads."""
+
+from birchstream.errors import InputError
+from birchstream.files.job import Job
+from birchstream.files.labellers import Labeller, RuleLabeller
+from birchstream.files.passes import label, summarise
+from birchstream.files.tally import Tally
+from birchstream.methods.clustering import Clustering
+from birchstream.methods.table import cluster_summary
+from birchstream.summary import Summary
+
+
+def cluster_locally(job: Job) -> Clustering:
+    """Summarise the rows, cluster the summary, and refine the centres on the rows."""
+    summary = summarise(job.source, job.plan, job.ticker("Summarising")).summary
+    clustering = cluster_rows_summary(job, summary)
+    passes = job.settings.run.refine
+    for number in range(1, passes + 1):
+        tick = job.ticker(f"Refining {number}/{passes}")
+        tally = label(job.source, job.plan, RuleLabeller(clustering), tick=tick, explain=False)
+        before, clustering = clustering, clustering.refined(tally.groups)
+        if (before.centres == clustering.centres).all():
+            break
+    return clustering
+
+
+def cluster_rows_summary(job: Job, summary: Summary) -> Clustering:
+    """The global phase, on the summary of all the job's rows."""
+    if not len(summary):
+        weightless = ", or has no weight" if job.plan.selection.weight else ""
+        raise InputError(
+            f"No row can be clustered: each lacks a usable value in one of the chosen columns{weightless}. "
+            "Choose others with --columns or --exclude."
+        )
+    job.progress("Clustering", 0, None)
+    return cluster_summary(summary, job.plan.space, job.settings.method)
+
+
+def label_locally(job: Job, labeller: Labeller) -> Tally:
+    """Label every row, and write the output if there is one."""
+    with job.open_output(labeller.fields) as write:
+        return label(job.source, job.plan, labeller, write, job.ticker("Labelling"))

@@ -1,0 +1,140 @@
+"""The passes over rows. Each is a function of one source, which may be all the input or a worker's part."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from birchstream.arrays import Mask
+from birchstream.batch import Batch
+from birchstream.errors import InputError
+from birchstream.files.labellers import Labelled, Labeller
+from birchstream.files.overlap import ahead
+from birchstream.files.tally import Tally
+from birchstream.settings import TreeSettings
+from birchstream.space import Space
+from birchstream.summary import Summary
+from birchstream.tables.buffers import from_numpy
+from birchstream.tables.columns import Selection
+from birchstream.tables.source import Source
+from birchstream.tree.cftree import CFTree
+
+Tick = Callable[[int], None]
+"""Told how many more rows are done."""
+Write = Callable[[pa.RecordBatch], None]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What is decided before the first pass, and is the same for every part."""
+
+    selection: Selection
+    space: Space
+    tree: TreeSettings
+    label_column: str = "cluster"
+    text_columns: tuple[str, ...] = ()
+    """Those whose commonest values are counted."""
+    shown_columns: tuple[str, ...] = ()
+    """Those of a typical row."""
+
+
+class Summarised(NamedTuple):
+    summary: Summary
+    rows: int
+    skipped_rows: int
+
+
+def feature_batches(part: Source, plan: Plan, tick: Tick | None = None) -> Iterator[Batch]:
+    """The part's rows as features."""
+    for records, batch in _read(part, plan, plan.selection.read):
+        yield batch
+        if tick:
+            tick(len(records))
+
+
+def summarise(part: Source, plan: Plan, tick: Tick | None = None) -> Summarised:
+    """BIRCH's first phase. The next rows are read while the tree takes these."""
+    tree, skipped = _empty_tree(plan.space, plan.tree), 0
+    with ahead(feature_batches(part, plan)) as batches:
+        for batch in batches:
+            tree.insert(batch)
+            skipped += batch.skipped
+            if tick:
+                tick(len(batch) + batch.skipped)
+    return Summarised(tree.summary(), tree.rows, skipped)
+
+
+def merge_summaries(summaries: Iterable[Summary], space: Space, settings: TreeSettings) -> Summary:
+    """One summary of them all, within the budget. Their order counts."""
+    tree = _empty_tree(space, settings)
+    for summary in summaries:
+        tree.merge(summary)
+    return tree.summary()
+
+
+def label(
+    part: Source,
+    plan: Plan,
+    labeller: Labeller,
+    write: Write | None = None,
+    tick: Tick | None = None,
+    explain: bool = True,
+) -> Tally:
+    """BIRCH's last phase: label each row, and add up the clusters. Reading, labelling and writing overlap."""
+    text, shown = (plan.text_columns, plan.shown_columns) if explain else ((), ())
+    tally = Tally(labeller.centres, plan.space, text, shown)
+    columns = None if write else list(dict.fromkeys([*plan.selection.read, *text, *shown]))
+    schema = output_schema(part.schema, plan, labeller.fields) if write else None
+
+    def labelled(batches: Iterator[tuple[pa.RecordBatch, Batch]]) -> Iterator[pa.RecordBatch]:
+        for records, batch in batches:
+            found = labeller(batch, tally.rows + tally.skipped_rows)
+            tally.add(records, batch, found)
+            added = _added_columns(found, batch.kept)
+            yield pa.RecordBatch.from_arrays(records.columns + added, schema=schema) if write else records
+
+    with ahead(_read(part, plan, columns)) as batches, ahead(labelled(batches), wanted=bool(write)) as done:
+        for records in done:
+            if write:
+                write(records)
+            if tick:
+                tick(len(records))
+    return tally
+
+
+def output_schema(schema: pa.Schema, plan: Plan, fields: Sequence[pa.Field] = ()) -> pa.Schema:
+    """The input's columns, the labels, then the labeller's own. An input column is never replaced."""
+    for field in (pa.field(plan.label_column, pa.int32()), *fields):
+        if field.name in schema.names:
+            advice = (
+                " Name the labels otherwise with --label-column." if plan.label_column in field.name else ""
+            )
+            raise InputError(
+                f"The input has a column {field.name!r}, which the output would replace.{advice}"
+            )
+        schema = schema.append(field)
+    return schema
+
+
+def _read(part: Source, plan: Plan, columns: Sequence[str] | None) -> Iterator[tuple[pa.RecordBatch, Batch]]:
+    row = part.first_row
+    for records in part.batches(columns):
+        yield records, plan.space.embed(plan.selection.to_batch(records, row))
+        row += len(records)
+
+
+def _empty_tree(space: Space, settings: TreeSettings) -> CFTree:
+    tree = CFTree(space.n_features, **settings.to_dict())
+    tree.rescale(space.multipliers)
+    return tree
+
+
+def _added_columns(found: Labelled, kept: Mask | None) -> list[pa.Array]:
+    """The labeller's columns, with null for each skipped row."""
+    columns = [from_numpy(found.labels), *found.extra]
+    if kept is None:
+        return columns
+    places = from_numpy(np.maximum(np.cumsum(kept) - 1, 0), kept)
+    return [column.take(places) for column in columns]
