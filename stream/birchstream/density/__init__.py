@@ -1,0 +1,1 @@
+"""Exact DBSCAN on points in memory."""
