@@ -13,7 +13,7 @@ from birchstream.errors import InputError
 from birchstream.space import Space
 
 # Input that is not float64 in row order is converted this many values at a time, so that no whole copy is made.
-_CHUNK_VALUES = 2**21
+_CHUNK_VALUES = 2**22
 
 
 def is_collection(X: Any) -> bool:

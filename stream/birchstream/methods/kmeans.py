@@ -1,9 +1,11 @@
 """Weighted k-means, with breathing (Fritzke, 2020) to escape poor optima.
 
 A breath adds centres to the clusters with the largest error, runs Lloyd's algorithm, then drops the centres
-that would be missed least. Departing from the paper, a new centre starts on an entry drawn by its error, and
-small problems, where a breath is cheap, get several rounds.
+that would be missed least. Departing from the paper, a new centre starts on a randomly drawn entry. With few
+clusters one poor optimum can cost several per cent, so the search is then repeated from new seeds.
 """
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,22 +18,41 @@ from birchstream.nearest import Centres
 
 # A breath counts as progress if it lowers the SSE by this share.
 _PROGRESS = 2e-4
-# Problems under this many multiply-adds a Lloyd step get more rounds, up to the most.
-_CHEAP_STEP, _MOST_ROUNDS = 2_000_000, 4
+# Searches from new seeds: at most this many, with at most this many centres and multiply-adds a step in all.
+_MOST_SEARCHES, _SEARCH_CENTRES, _SEARCH_WORK = 10, 80, 4_000_000
+# If this many searches all end alike, the optimum is an easy one.
+_SEARCHES_TO_AGREE = 3
 
 
 def kmeans(problem: Problem) -> Partition:
     entries, settings = problem.entries, problem.settings
     random = np.random.default_rng(settings.seed)
-    start = problem.start
-    if start is None:
-        how = settings.init if isinstance(settings.init, str) else "k-means++"
-        start = entries.points[seed(entries, problem.k, how, random)]
-    state = Lloyd(entries, start)
-    if isinstance(settings.init, str) if settings.local_search is None else settings.local_search:
-        state = breathe(state, random, settings.stop_share)
-    state.run(settings.stop_share)
-    return by_nearest_centre(state, problem.space.multipliers)
+    # In an order of their own, the entries meet the same random draws whatever order the rows came in.
+    order = np.argsort(
+        np.einsum("ij,j->i", entries.points, random.uniform(1, 2, entries.points.shape[1])), kind="stable"
+    )
+    entries = entries[order]
+    searching = isinstance(settings.init, str) if settings.local_search is None else settings.local_search
+    searches = min(
+        _MOST_SEARCHES, _SEARCH_CENTRES // problem.k, _SEARCH_WORK // (entries.points.size * problem.k)
+    )
+    how = settings.init if isinstance(settings.init, str) else "k-means++"
+    outcomes: list[tuple[float, Lloyd]] = []
+    for _ in range(max(searches, 1) if searching and problem.start is None else 1):
+        start = (
+            entries.points[seed(entries, problem.k, how, random)] if problem.start is None else problem.start
+        )
+        state = Lloyd(entries, start)
+        if searching and problem.k > 1:
+            state = breathe(state, random, settings.stop_share)
+        outcomes.append((state.errors().sum() + entries.scatter.sum(), state))
+        errors = [error for error, _ in outcomes]
+        if len(errors) == _SEARCHES_TO_AGREE and max(errors) <= min(errors) * (1 + 10 * _PROGRESS):
+            break
+    _, best = min(outcomes, key=lambda outcome: outcome[0])
+    best.run(settings.stop_share)
+    partition = by_nearest_centre(best, problem.space.multipliers)
+    return replace(partition, labels=partition.labels[np.argsort(order)])
 
 
 def by_nearest_centre(state: Lloyd, multipliers: Floats) -> Partition:
@@ -51,29 +72,31 @@ def breathe(best: Lloyd, random: np.random.Generator, stop_share: float = 0.0) -
         return float(state.errors().sum() + scatter)
 
     error = settle(best)
-    rounds = min(max(1, _CHEAP_STEP // (entries.points.size * k)), _MOST_ROUNDS) if k > 1 else 0
-    for _ in range(rounds):
-        depth, state = min(k, max(5, k // 10)), best.copy()
-        while depth and error > scatter:
-            state.add(_new_centres(state, depth, random))
-            settle(state)
-            state.keep(_most_useful(entries, state.centres, k))
-            trial = settle(state)
-            if trial > error * (1 - _PROGRESS):
-                depth = depth * 2 // 3
-            if trial < error:
-                best, error = state.copy(), trial
+    depth, state = min(k, max(5, k // 10)), best.copy()
+    while depth and error > scatter:
+        state.add(_new_centres(state, depth, random))
+        settle(state)
+        state.keep(_most_useful(entries, state.centres, k))
+        trial = settle(state)
+        if trial > error * (1 - _PROGRESS):
+            depth = depth * 2 // 3
+        if trial < error:
+            best, error = state.copy(), trial
     return best
 
 
 def _new_centres(state: Lloyd, count: int, random: np.random.Generator) -> Floats:
-    """One entry from each of the clusters with the largest error, drawn in proportion to its own."""
+    """One entry from each of the clusters with the largest error.
+
+    Drawing by error splits off outliers, and drawing by weight splits dense cores. A coin decides.
+    """
     errors = state.errors()
     by_cluster = np.bincount(state.labels, errors, len(state.centres))
     worst = np.zeros(len(by_cluster), np.bool_)
     worst[np.argsort(-by_cluster, kind="stable")[:count]] = True
     members = np.flatnonzero(worst[state.labels] & (errors > 0))
-    members = members[np.argsort(-errors[members] / random.standard_exponential(len(members)))]
+    chances = errors if random.random() < 0.5 else state.entries.weights
+    members = members[np.argsort(-chances[members] / random.standard_exponential(len(members)))]
     return state.entries.points[members[np.unique(state.labels[members], return_index=True)[1]]]
 
 

@@ -109,9 +109,9 @@ class BudgetedTree:
         (weights, means, _), multipliers = self.nodes.features, self.nodes.multipliers
         lower = self.threshold
         alive = np.count_nonzero(weights[: len(self)] > _FADED * self.row_weight)
-        if alive < self.nodes.capacity / 4:
+        if alive < self.nodes.capacity / 2:
             # Halving the threshold makes up to 2^d times as many entries.
-            lower *= max((2 * alive / self.nodes.capacity) ** (1 / len(multipliers)), 0.25)
+            lower *= max((1.5 * alive / self.nodes.capacity) ** (1 / len(multipliers)), 0.1)
         if not grew and len(recent) >= _SCOUTS:
             search = Centres(means[: len(self)] * multipliers, multipliers)
             farthest = search.nearest(recent[:: len(recent) // _SCOUTS]).squared_distances.max()
@@ -173,16 +173,15 @@ class BudgetedTree:
 
     def _rebuild(self) -> None:
         self.rebuilds += 1
-        misses = self.nodes.miss_distances[: len(self)]
-        misses = misses[misses > 0]
-        if len(misses):
-            self.threshold *= float(np.sqrt(np.quantile(misses, _MISSES_ABSORBED)))
         entries, multipliers = self.entries(), self.nodes.multipliers
         if self.row_weight:
             entries = entries[entries.weights > _FADED * self.row_weight]
         if self.settings.set_aside_outliers:
             entries = self._set_outliers_aside(entries)
         target = max(1, int(_KEPT_SHARE * (self.nodes.capacity - len(self.outliers))))
+        misses = self.nodes.miss_distances[self.nodes.miss_distances > 0]
+        if len(misses) and len(entries) > target:
+            self.threshold *= float(np.sqrt(np.quantile(misses, _MISSES_ABSORBED)))
         entries, self.threshold = condense(entries, multipliers, self.threshold, target)
         self._plant(entries, multipliers)
 

@@ -1,0 +1,226 @@
+"""`Birch`: the CF-tree and any global method, as a scikit-learn estimator."""
+
+import functools
+import inspect
+import operator
+import warnings
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from birchstream.arrays import Floats, Labels
+from birchstream.errors import InputError
+from birchstream.estimators.inputs import (
+    batches,
+    checked_rows,
+    checked_weights,
+    column_names,
+    is_collection,
+    seed_of,
+)
+from birchstream.methods.clustering import Clustering
+from birchstream.methods.describe import describe
+from birchstream.methods.table import cluster_summary
+from birchstream.result import Result
+from birchstream.scaling import choose_scale
+from birchstream.settings import DecaySettings, FeatureSettings, MethodSettings, TreeSettings
+from birchstream.space import Space
+from birchstream.summary import Summary
+from birchstream.threads import limit_threads
+from birchstream.tree.cftree import CFTree
+
+_SCALE_SAMPLE = 20_000
+_DEFAULTS: dict[str, Any] = {
+    **{
+        option.name: option.default
+        for group in (MethodSettings, TreeSettings, DecaySettings)
+        for option in group.options().values()
+        if option.name not in ("k", "seed")
+    },
+    "metric": "euclidean",
+    "scale": "none",
+    "refine": 0,
+    "threads": None,
+    "random_state": None,
+}
+
+
+def _signature() -> inspect.Signature:
+    first = inspect.signature(lambda self, n_clusters="auto": None).parameters.values()
+    keywords = (
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=value)
+        for name, value in _DEFAULTS.items()
+    )
+    return inspect.Signature([*first, *keywords])
+
+
+@dataclass
+class _State:
+    tree: CFTree
+    space: Space
+    rows: int = 0
+    clustering: Clustering | None = None
+    """Made on demand, so that `partial_fit` costs no more than the insertion."""
+
+
+class Birch(ClusterMixin, BaseEstimator):  # type: ignore[misc]
+    """Summarise rows in a CF-tree, then cluster its entries.
+
+    `n_clusters` is a number, "auto" or "diameter". The keywords are the command line's options for the method,
+    the tree and forgetting, and `metric`, `scale` (default "none"), `refine`, `threads` and `random_state`.
+
+    >>> Birch(n_clusters=2).fit_predict([[0, 0], [0, 1], [1, 0], [9, 9]]).tolist()
+    [0, 0, 0, 1]
+
+    After `fit`, `labels_` and `inertia_` describe its rows. The other attributes serve after `partial_fit` too.
+    """
+
+    def __init__(self, n_clusters: int | str | None = "auto", **options: Any) -> None:
+        if unknown := options.keys() - _DEFAULTS.keys():
+            raise TypeError(f"Birch has no option {min(unknown)!r}.")
+        self.n_clusters = n_clusters
+        vars(self).update(_DEFAULTS | options)
+
+    # scikit-learn learns an estimator's parameters from this signature. Deriving it keeps each declared once.
+    __init__.__signature__ = _signature()  # type: ignore[attr-defined]
+
+    def fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
+        """Start afresh from these rows, and label them."""
+        self._forget("_state", "labels_", "inertia_")
+        if is_collection(X):
+            self.labels_ = self.partial_fit(X, sample_weight=sample_weight).predict(X)
+            return self
+        with limit_threads(self.threads):
+            rows = checked_rows(self, X, reset=True)
+            weights = checked_weights(sample_weight, rows)
+            state = self._new_state(rows, weights)
+            for batch in batches(rows, weights, state.space):
+                state.tree.insert(batch)
+            state.rows = len(rows)
+            clustering = self._cluster(state)
+            for _ in range(self.refine if clustering.has_centres else 0):
+                labels = _label(clustering, rows, weights)[0]
+                clustering = clustering.refined(_groups(clustering, rows, weights, labels))
+            self.labels_, self.inertia_ = _label(clustering, rows, weights)
+            if not clustering.has_centres:
+                deviations = _groups(clustering, rows, weights, self.labels_).squared_deviations
+                self.inertia_ = float((deviations * state.space.multipliers**2).sum())
+            state.clustering, self._state = clustering, state
+        return self
+
+    def partial_fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
+        """Add rows, all or none. They are clustered when a result is next asked for."""
+        state: _State | None = getattr(self, "_state", None)
+        with limit_threads(self.threads):
+            if is_collection(X):
+                state = self._merge_collection(state, X, sample_weight)
+            else:
+                rows = checked_rows(self, X, reset=state is None)
+                weights = checked_weights(sample_weight, rows)
+                state = state or self._new_state(rows, weights)
+                for batch in list(batches(rows, weights, state.space)):
+                    state.tree.insert(batch)
+                state.rows += len(rows)
+        self._forget("labels_", "inertia_")
+        state.clustering, self._state = None, state
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """Each row's cluster, or -1 for noise. A dask collection gives a dask array."""
+        clustering = self.clustering_
+        if is_collection(X):
+            from birchstream.files.parallel.arrays import label_collection
+
+            return label_collection(X, clustering)
+        with limit_threads(self.threads):
+            return _label(clustering, checked_rows(self, X, reset=False), None)[0]
+
+    @property
+    def clustering_(self) -> Clustering:
+        """The current clustering. After `set_params`, the same summary is clustered in the new way."""
+        check_is_fitted(self)
+        with limit_threads(self.threads):
+            return self._cluster(self._state)
+
+    @property
+    def cluster_centers_(self) -> Floats:
+        return self.clustering_.space.centers(self.clustering_.centres)
+
+    @property
+    def n_clusters_(self) -> int:
+        return self.clustering_.k
+
+    @property
+    def summary_(self) -> Summary:
+        return self.clustering_.summary
+
+    @property
+    def result_(self) -> Result:
+        """Sizes, centres, spreads and scores, from the summary."""
+        return describe(self.clustering_, rows=self._state.rows, skipped_rows=0)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_state")
+
+    def _forget(self, *names: str) -> None:
+        for name in names:
+            vars(self).pop(name, None)
+
+    def _method_settings(self, seed: Any) -> MethodSettings:
+        return MethodSettings.pick(vars(self) | {"k": self.n_clusters, "seed": seed})
+
+    def _new_state(self, rows: np.ndarray, weights: np.ndarray | None) -> _State:
+        """An empty tree, under a scale chosen from a sample of the rows."""
+        if not isinstance(self.refine, int | np.integer) or self.refine < 0:
+            raise InputError(f"refine must be a whole number from 0, not {self.refine!r}.")
+        features = FeatureSettings.pick(vars(self))
+        space = Space.unscaled(column_names(self), features.metric)
+        settings = TreeSettings.pick(vars(self)).sized_for(self._method_settings(0))
+        tree = CFTree(space.n_features, **settings.to_dict(), **DecaySettings.pick(vars(self)).to_dict())
+        if features.scale != "none":
+            spaced = slice(
+                None, None, -(-len(rows) * rows.shape[1] // min(_SCALE_SAMPLE * rows.shape[1], 2**21))
+            )
+            sample = next(batches(rows[spaced], None if weights is None else weights[spaced], space))
+            space = choose_scale(space, sample, features.scale)
+            tree.rescale(space.multipliers)
+        return _State(tree, space)
+
+    def _merge_collection(self, state: _State | None, X: Any, sample_weight: Any) -> _State:
+        raise NotImplementedError
+
+    def _cluster(self, state: _State) -> Clustering:
+        last = state.clustering
+        drawn = last is not None and isinstance(self.random_state, np.random.RandomState)
+        settings = self._method_settings(last.settings.seed if last and drawn else seed_of(self.random_state))
+        if last is None or last.settings != settings:
+            last = state.clustering = cluster_summary(state.tree.summary(), state.space, settings)
+            for message in last.warnings:
+                warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        return last
+
+
+def _label(clustering: Clustering, rows: np.ndarray, weights: np.ndarray | None) -> tuple[Labels, float]:
+    """The rows' labels, and their squared error around the points that decided them."""
+    labels, error = [], 0.0
+    for batch in batches(rows, weights, clustering.space):
+        found = clustering.assign(batch.rows)
+        labels.append(found.labels)
+        error += float(
+            (
+                found.squared_distances if batch.weights is None else found.squared_distances * batch.weights
+            ).sum()
+        )
+    return np.concatenate(labels), error
+
+
+def _groups(clustering: Clustering, rows: np.ndarray, weights: np.ndarray | None, labels: Labels) -> Summary:
+    parts = []
+    for batch in batches(rows, weights, clustering.space):
+        parts.append(Summary.of_groups(batch, labels[: len(batch)], clustering.k))
+        labels = labels[len(batch) :]
+    return functools.reduce(operator.add, parts)

@@ -1,0 +1,100 @@
+import pickle
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from sklearn.datasets import make_blobs
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import adjusted_rand_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+from benchmarks.common import sse_of_labels
+from birchstream import Birch
+
+ROWS, TRUTH = make_blobs(6000, centers=[[0, 0], [20, 0], [0, 20], [20, 25]], random_state=0)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("estimator", [Birch(), Birch(3), Birch(3, method="hierarchical")], ids=repr)
+def test_scikit_learns_own_checks(estimator):
+    check_estimator(estimator)
+
+
+def test_it_works_in_a_pipeline():
+    pipeline = make_pipeline(StandardScaler(), Birch(4))
+    assert adjusted_rand_score(TRUTH, pipeline.fit_predict(ROWS * [1, 1000])) == 1
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_it_takes_tables_and_minds_their_names(table):
+    model = Birch(4).fit(table({"a": ROWS[:, 0], "b": ROWS[:, 1]}))
+    np.testing.assert_array_equal(model.labels_, Birch(4).fit_predict(ROWS))
+    assert model.result_.columns == ["a", "b"]
+    with pytest.raises(ValueError, match="feature names"):
+        model.predict(table({"b": ROWS[:, 1], "a": ROWS[:, 0]}))
+
+
+def test_chunks_give_the_same_model_as_one_fit_whatever_is_asked_between():
+    model = Birch(4)
+    for chunk in np.array_split(ROWS, 7):
+        model.partial_fit(chunk)
+        model.set_params(n_clusters=2, method="hierarchical").predict(chunk)
+        assert model.n_clusters_ == 2
+        model = pickle.loads(pickle.dumps(model.set_params(n_clusters=4, method="kmeans")))
+    np.testing.assert_array_equal(model.cluster_centers_, Birch(4).fit(ROWS).cluster_centers_)
+    assert model.result_.rows == len(ROWS)
+
+
+@pytest.mark.parametrize(("value", "message"), [(np.nan, "NaN"), (np.inf, "infinity"), (1e308, "too large")])
+def test_a_bad_value_is_refused_and_its_chunk_left_out(value, message):
+    model = Birch(4).partial_fit(ROWS)
+    with pytest.raises(ValueError, match=message):
+        model.partial_fit([[0, 0], [value, 0]])
+    assert model.summary_.weights.sum() == len(ROWS)
+
+
+@pytest.mark.parametrize("options", [{"n_clusters": 9}, {"n_clusters": 2, "threshold": 1000}])
+def test_too_few_entries_give_the_clusters_that_exist_and_a_warning(options):
+    with pytest.warns(ConvergenceWarning, match="distinct|threshold"):
+        model = Birch(**options).fit(np.tile(np.eye(3), (10, 1)))
+    assert model.n_clusters_ == len(set(model.labels_)) == (1 if "threshold" in options else 3)
+
+
+def test_refining_lowers_the_error_of_a_coarse_summary():
+    rows = np.random.default_rng(0).uniform(size=(20_000, 2))
+    coarse, refined = (Birch(10, max_entries=20, refine=passes).fit(rows).inertia_ for passes in (0, 5))
+    assert refined < 0.97 * coarse
+
+
+def test_inertia_of_a_method_without_centres_is_around_the_means():
+    model = Birch(4, method="hierarchical", linkage="single").fit(ROWS)
+    assert model.inertia_ == pytest.approx(sse_of_labels(ROWS, model.labels_))
+
+
+def test_columns_are_scaled_only_when_asked():
+    rows = ROWS * [1, 1000]
+    assert adjusted_rand_score(TRUTH, Birch(4).fit_predict(rows)) < 0.7
+    model = Birch(4, scale="standard").fit(rows)
+    assert adjusted_rand_score(TRUTH, model.labels_) == 1
+    assert model.cluster_centers_[:, 1].max() == pytest.approx(25_000, rel=0.01)
+
+
+def test_old_rows_are_forgotten():
+    model = Birch(4, half_life_rows=500).partial_fit(ROWS).partial_fit(ROWS + 100).partial_fit(ROWS + 100)
+    assert model.cluster_centers_.min() > 99
+
+
+def test_labelling_against_many_entries_takes_flat_memory():
+    rows = np.random.default_rng(0).standard_normal((1_000_000, 2))
+    model = Birch(5, method="hierarchical", linkage="single", max_entries=10_000).fit(rows[:10_000])
+    tracemalloc.start()
+    labels = model.predict(rows)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(model.summary_) == 10_000
+    assert peak < 50 * len(labels)
