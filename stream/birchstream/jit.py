@@ -4,6 +4,7 @@ Kernels are serial and release the GIL; `threads` runs them side by side. (`para
 two threads call it, and kills forked children.)
 """
 
+import contextlib
 import functools
 import hashlib
 import logging
@@ -15,7 +16,8 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import caching, event
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -44,22 +46,29 @@ def inline_kernel(function: Function) -> Function:
 
 
 def _compile(function: Function, **options: bool) -> Function:
-    root = _cache_root()
-    # numba reads this global when a function is decorated; restoring it leaves the user's own kernels alone.
-    theirs = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(root / _source_key(function.__module__)) if root else theirs
-    try:
-        decorate = numba.njit(
-            nogil=True,
-            cache=root is not None,
-            fastmath=_FASTMATH,
-            error_model="numpy",
-            no_cfunc_wrapper=True,
-            **options,
-        )
-        return cast(Function, decorate(function))
-    finally:
-        numba.config.CACHE_DIR = theirs
+    decorate = numba.njit(
+        nogil=True, fastmath=_FASTMATH, error_model="numpy", no_cfunc_wrapper=True, **options
+    )
+    dispatcher = decorate(function)
+    if root := _cache_root():
+        # numba reads this global when a cache is made; restoring it leaves the user's own kernels alone.
+        theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(root / _source_key(function.__module__))
+        try:
+            dispatcher._cache = _Cache(function)
+        finally:
+            numba.config.CACHE_DIR = theirs
+    return cast(Function, dispatcher)
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # numba's own method first imports the whole compiler, and SciPy with it. Cached code needs neither.
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(OSError):  # On a full disk, the kernel still runs.
+            super().save_overload(signature, compiled)
 
 
 @functools.cache
