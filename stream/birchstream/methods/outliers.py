@@ -2,8 +2,8 @@
 
 A row is an outlier if the rule calls it noise, or if it fails either of two tests:
 
-- *too far out*: its squared distance from the cluster's mean, in the cluster's own standard deviations, passes
-  the 99.95th percentile of a gamma law that is fitted to the entries;
+- *too far out*: its squared distance from the cluster's mean, in the cluster's own standard deviations,
+  passes the 99.95th percentile of a gamma law that is fitted to the entries;
 - *in a gap*: no entry of the cluster is near it, by the entries' own spacing. This finds the hole of a ring.
 
 Outliers that are in the summary already are left out of both calibrations, up to 2 % of a cluster's weight.
@@ -35,7 +35,7 @@ _GAP_IN_SPACINGS = 2.5
 
 
 class _Fit(NamedTuple):
-    """By cluster: a row is too far out if its squared gaps from `means`, in `deviations`, sum past `limits`."""
+    """By cluster: a row's squared gaps from `means`, in `deviations`, may sum to `limits`."""
 
     means: Floats
     deviations: Floats
@@ -68,7 +68,7 @@ class OutlierTest:
         return cls(clustering.space, fit, _support(entries[ordinary], labels[ordinary], clustering.k))
 
     def judge(self, features: Floats, assignment: Assignment) -> tuple[Floats, Mask]:
-        """Each row's distance, in the metric, to the point that decided its label, and whether it is an outlier."""
+        """By row: the distance, in the metric, to the point that decided its label, and its flag."""
         rows, labels = frozen(features), np.require(assignment.labels, np.int32, "CW")
         flags = np.empty(len(rows), np.bool_)
 
@@ -107,7 +107,7 @@ def _fit(entries: Summary, labels: Labels, centres: Floats) -> tuple[_Fit, Mask]
 
 
 def _deviations(variances: Floats, counts: Floats, means: Floats) -> Floats:
-    """Standard deviations by cluster and column. A cluster of a few rows borrows those of a typical cluster."""
+    """Standard deviations by cluster and column. A cluster of a few rows borrows a typical cluster's."""
     average = variances.mean(axis=1, keepdims=True)
     typical = np.median(average[average > 0]) if average.any() else 0.0
     own = counts[:, None]

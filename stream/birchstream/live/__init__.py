@@ -1,0 +1,1 @@
+"""Named, durable streams: their log and checkpoints, queries, and cluster tracking."""
