@@ -1,0 +1,109 @@
+"""What a job does: cluster files through the command line's pipeline, or feed them into a stream."""
+
+import hashlib
+import os
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from birchstream.errors import InputError, LimitError
+from birchstream.files.options import JOB_GROUPS, JobSettings
+from birchstream.files.pipeline import run_job
+from birchstream.live.catalogue import Catalogue
+from birchstream.live.errors import BusyError, ConflictError
+from birchstream.live.options import STREAM_GROUPS, Limits, check_name
+from birchstream.result import Result
+from birchstream.settings import TreeSettings, refuse_unknown
+from birchstream.tables.options import ReadSettings
+from birchstream.tables.source import expand_inputs, open_source
+from birchstream_api.feeding import read_batches, select_columns, stream_settings
+from birchstream_api.http.confinement import Confinement
+from birchstream_api.http.problems import HttpError
+from birchstream_api.replies import Job
+
+Report = Callable[[str, int, int | None], None]
+FEED_GROUPS = (*STREAM_GROUPS, ReadSettings)
+# These name a place outside `--files`, which only the server's owner may choose.
+SERVER_OPTIONS = ("scheduler", "temp_dir")
+
+
+class JobWork:
+    def __init__(
+        self, files: Confinement, catalogue: Catalogue, limits: Limits, scheduler: str | None
+    ) -> None:
+        self._files = files
+        self._catalogue = catalogue
+        self._limits = limits
+        self._scheduler = scheduler
+
+    def check(self, job: Job) -> None:
+        """Refuse now what would fail later for its options or its paths."""
+        for name in SERVER_OPTIONS:
+            if name in job.options:
+                raise HttpError(403, f"A job cannot set {name}. It uses the server's own.")
+        self._limits.check_method(job.options)
+        entries = TreeSettings.pick(job.options).max_entries or 0
+        if entries > self._limits.entry_limit:
+            raise LimitError(f"max_entries is {entries:,}, but the limit is {self._limits.entry_limit:,}.")
+        if job.stream is None:
+            self._pipeline_options(job.options)
+        else:
+            check_name(job.stream)
+            refuse_unknown(job.options, *JOB_GROUPS, *FEED_GROUPS)
+            for name in job.options:
+                if not any(name in group.options() for group in FEED_GROUPS):
+                    raise InputError(f"A job that feeds a stream does not take {name}.")
+            for group in FEED_GROUPS:
+                group.pick(job.options)
+        self._files.inputs(job.input)
+
+    def fingerprint(self, job: Job) -> str:
+        """Changes when the input does. Files in an object store count by name alone."""
+        files = []
+        for path in expand_inputs(self._files.inputs(job.input)):
+            status = None if "://" in path else os.stat(path)  # noqa: PTH116 (may be a URL)
+            files.append((path, status and (status.st_size, status.st_mtime_ns)))
+        return hashlib.sha256(ascii(files).encode()).hexdigest()[:32]
+
+    def run(self, job: Job, report: Report) -> Result:
+        # Paths are checked again, since a link can change while a job waits.
+        inputs = self._files.inputs(job.input)
+        if job.stream is not None:
+            return self._feed(job, job.stream, inputs, report)
+        return run_job(inputs, self._pipeline_options(job.options), report).result
+
+    def _pipeline_options(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        settings = JobSettings.parse(options)
+        targets = {name: self._files.output(path) for name, path in settings.targets.items()}
+        for name, path in targets.items():
+            if not settings.outputs.force and os.path.lexists(path):
+                raise ConflictError(f'{options[name]!r:.200} exists. Give "force": true to replace it.')
+        return {**options, **targets, "scheduler": self._scheduler}
+
+    def _feed(self, job: Job, name: str, inputs: list[str], report: Report) -> Result:
+        """The stream stores the job's place with each batch, so a job that runs again goes on from there."""
+        with open_source(inputs, ReadSettings.pick(job.options)) as source:
+            stream = self._catalogue.find(name)
+            selection = select_columns(source, job.options, stream.info() if stream else None)
+            done = stream.cursor(job.id) if stream else 0
+            if done and self.fingerprint(job) != job.fingerprint:
+                raise InputError(
+                    f"The input changed after {done:,} of its rows were fed, so the job stopped."
+                )
+            if stream is None or not done:
+                stream, _ = self._catalogue.put(name, stream_settings(job.options, selection))
+            report("feeding", done, source.rows)
+            for batch, end in read_batches(source, selection, done):
+                while done < end:
+                    try:
+                        stream.append(batch, selection.names, cursor=(job.id, end))
+                        done = end
+                    except BusyError:
+                        time.sleep(0.05)
+                    report("feeding", done, source.rows)
+        while True:
+            try:
+                return stream.clusters()
+            except BusyError:
+                time.sleep(0.05)
+                report("feeding", done, done)

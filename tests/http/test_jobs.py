@@ -1,0 +1,161 @@
+import os
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from birchstream.files.options import JOB_GROUPS, PATH_OPTIONS
+from birchstream.files.pipeline import cluster_files
+from birchstream_api.http.confinement import confinement_to
+from birchstream_api.http.problems import HttpError
+from tests.http.calls import answer, finished, post, problem, three_blobs
+from tests.server import Server, wait_until
+
+
+def write_points(path, count=600, seed=0):
+    rows = three_blobs(count, seed)
+    path.parent.mkdir(exist_ok=True)
+    pq.write_table(pa.table({"id": np.arange(count), "x": rows[:, 0], "y": rows[:, 1]}), path)
+    return rows
+
+
+def submit(http, **body):
+    return answer(http.post("/jobs", json=body), 202)
+
+
+def test_a_job_gives_what_the_command_line_gives(http, files, name):
+    for part in range(2):
+        write_points(files / name / f"{part}.parquet", seed=part)
+    body = {"input": f"{name}/*.parquet", "output": f"{name}.parquet", "k": 3, "seed": 4}
+    job = finished(http, submit(http, **body))
+    expected = cluster_files(str(files / name), k=3, seed=4, output=files / f"{name}-direct.parquet")
+    assert job["result"] == msgspec.json.decode(msgspec.json.encode(expected)), job["error"]
+    assert job["progress"] == {"stage": "done", "done": 1200, "total": 1200}
+    assert pq.read_table(files / f"{name}.parquet") == pq.read_table(files / f"{name}-direct.parquet")
+    assert job["id"] in [listed["id"] for listed in answer(http.get("/jobs"))["jobs"]]
+    assert answer(http.delete(f"/jobs/{job['id']}")) == job
+    assert "force" in problem(http.post("/jobs", json=body), 409)
+    assert finished(http, submit(http, **body, force=True))["state"] == "done"
+
+
+def test_bad_jobs_are_refused_or_fail_with_the_cause(http, files, name):
+    write_points(files / f"{name}.parquet")
+    good = {"input": f"{name}.parquet"}
+    assert "input" in problem(http.post("/jobs", json={"k": 2}), 422)
+    assert "absent.csv" in problem(http.post("/jobs", json={"input": "absent.csv"}), 422)
+    assert "'output'" in problem(http.post("/jobs", json=good | {"outptu": "a.csv"}), 422)
+    assert "output" in problem(http.post("/jobs", json=good | {"stream": "a", "output": "a.csv"}), 422)
+    assert "limit" in problem(http.post("/jobs", json=good | {"max_entries": 10**7}), 422)
+    problem(http.get("/jobs/unknown"), 404)
+    failed = finished(http, submit(http, **good, columns=["z"]))
+    assert failed["state"] == "failed" and "'z'" in failed["error"]
+
+
+def test_a_key_starts_one_job(http, files, name):
+    write_points(files / f"{name}.parquet")
+    body, headers = {"input": f"{name}.parquet", "output": f"{name}.csv"}, {"Idempotency-Key": name}
+    job = finished(http, answer(http.post("/jobs", json=body, headers=headers), 202))
+    assert answer(http.post("/jobs", json=body, headers=headers), 202)["id"] == job["id"]
+    problem(http.post("/jobs", json=body | {"k": 2}, headers=headers), 422)
+
+
+def test_paths_stay_inside_files(http, files, name, tmp_path):
+    write_points(tmp_path / "private.parquet")
+    write_points(files / name / "own.parquet")
+    (files / name / "link.parquet").symlink_to(tmp_path / "private.parquet")
+    (files / f"{name}-door").symlink_to(tmp_path)
+    (files / f"{name}-dangling.csv").symlink_to(tmp_path / "new.csv")
+    climbing = os.path.relpath(tmp_path, files)
+    outside = [str(tmp_path), climbing, f"{name}-door", f"file://{tmp_path}", f"{name}*/.."]
+    inputs = [f"{folder}/{file}" for folder in outside for file in ("private.parquet", "*.parquet", "absent")]
+    for path in [*inputs, name, f"{name}/*.parquet", f"{name}/link.parquet", f"{name}-d*/private.parquet"]:
+        assert "--files" in problem(http.post("/jobs", json={"input": path}), 403), path
+    good = {"input": f"{name}/own.parquet", "force": True, "method": "hierarchical"}
+    for option in PATH_OPTIONS:
+        for path in [f"{name}-dangling.csv", *(f"{folder}/new.csv" for folder in outside)]:
+            problem(http.post("/jobs", json=good | {option: path}), 403)
+    problem(http.post("/jobs", json=good | {"scheduler": "local"}), 403)
+    problem(http.post("/jobs", json={"input": "-"}), 422)
+    assert [path.name for path in tmp_path.iterdir()] == ["private.parquet"]
+
+
+def test_every_option_of_free_text_is_known_to_be_a_path_or_not():
+    harmless = {"weight", "label_column", "encoding", "delimiter", "memory", "max_bytes"}
+    for group in JOB_GROUPS:
+        for name, option in group.options().items():
+            info = msgspec.inspect.type_info(option.type)
+            if any(isinstance(kind, msgspec.inspect.StrType) for kind in getattr(info, "types", [info])):
+                assert name in {*PATH_OPTIONS, "scheduler", *harmless}
+
+
+def test_the_data_folder_is_out_of_reach_even_inside_files(tmp_path):
+    files = confinement_to(str(tmp_path), tmp_path / "data")
+    assert files.output("a.csv") == str(tmp_path / "a.csv")
+    with pytest.raises(HttpError):
+        files.output("data/streams/a/checkpoint")
+
+
+def test_a_prefix_in_an_object_store_confines_by_name(tmp_path):
+    files = confinement_to("s3://bucket/shared", tmp_path)
+    assert files.inputs(["a/*.csv", "s3://bucket/shared/b"]) == [
+        "s3://bucket/shared/a/*.csv",
+        "s3://bucket/shared/b",
+    ]
+    for name in ("s3://bucket/shared-not/a", "s3://other/a", "../a", "%2e%2e/a", "a?region=x", "/etc/a"):
+        with pytest.raises(HttpError):
+            files.output(name)
+
+
+def test_a_job_feeds_a_stream_with_its_own_columns(http, files, name, stream):
+    (files / f"{name}.csv").write_text("y,note,x,extra\n1,a,10,5\n,b,20,7\n3,c,30,6\n")
+    answer(http.put(stream, json={"columns": ["x", "y"]}))
+    post(http, stream, [[20, 2]])
+    job = finished(http, submit(http, input=f"{name}.csv", stream=name, k=1))
+    assert (job["result"]["rows"], job["result"]["skipped_rows"]) == (3, 1)
+    assert job["result"]["clusters"][0]["center"] == pytest.approx([20, 2])
+
+
+def test_jobs_outlive_kills_and_can_be_cancelled(tmp_path):
+    files, count = tmp_path / "files", 4_000_000
+    rows = write_points(files / "large.parquet", count)
+    write_points(files / "small.parquet")
+    with Server(tmp_path, "--files", files, "--max-jobs", 3) as server:
+        http = server.http
+
+        def fed():
+            return http.get("/streams/fed").json().get("rows", 0)
+
+        def running(job):
+            return answer(http.get(f"/jobs/{job['id']}"))["progress"]["done"]
+
+        done = finished(http, submit(http, input="small.parquet"))
+        feed = submit(http, input="large.parquet", stream="fed", k=1)
+        endless = submit(http, input="large.parquet", k=200, refine=1000, output="never.parquet")
+        waiting = submit(http, input="small.parquet")
+        assert http.post("/jobs", json={"input": "small.parquet"}).status_code == 429
+        assert answer(http.delete(f"/jobs/{waiting['id']}"))["state"] == "cancelled"
+        for stop in (server.kill, server.stop):
+            before = fed()
+            assert wait_until(lambda: fed() > before) and fed() < count  # noqa: B023
+            stop()
+            server.start()
+        result = finished(http, feed)["result"]
+        assert result["rows"] == count and result["columns"] == ["x", "y"]
+        assert result["clusters"][0]["center"] == pytest.approx(rows.mean(axis=0), rel=1e-9)
+        wait_until(lambda: running(endless))
+        answer(http.delete(f"/jobs/{endless['id']}"))
+        assert finished(http, endless)["state"] == finished(http, waiting)["state"] == "cancelled"
+        assert finished(http, done) == done
+        assert sorted(path.name for path in files.iterdir()) == ["large.parquet", "small.parquet"]
+
+
+def test_a_feed_stops_if_its_input_changed_during_a_restart(tmp_path):
+    write_points(tmp_path / "files" / "a.parquet", 4_000_000)
+    with Server(tmp_path, "--files", tmp_path / "files") as server:
+        job = submit(server.http, input="a.parquet", stream="fed")
+        wait_until(lambda: server.http.get("/streams/fed").json().get("rows"))
+        server.kill()
+        write_points(tmp_path / "files" / "a.parquet")
+        assert "changed" in finished(server.start().http, job)["error"]
