@@ -34,6 +34,8 @@ class Cluster(msgspec.Struct, frozen=True, kw_only=True):
     spread: list[float]
     sse: float
     traits: list[Trait] = []
+    representatives: list[list[float]] = []
+    """CURE's points that stand for the cluster."""
     common_values: list[CommonValue] = []
     typical_rows: list[dict[str, Any]] = []
 
@@ -57,7 +59,7 @@ class KChoice(msgspec.Struct, frozen=True):
 
 
 class Result(msgspec.Struct, frozen=True, kw_only=True):
-    """A clustering. With basis "rows" the figures are those of the labelled rows; with "summary", the entries'."""
+    """A clustering. Figures are those of the labelled rows, or with basis "summary", of the entries."""
 
     method: str
     k: int
@@ -65,6 +67,9 @@ class Result(msgspec.Struct, frozen=True, kw_only=True):
     rows: int
     skipped_rows: int
     noise: int | float = 0
+    core: int | float | None = None
+    """With DBSCAN, the weight that is core; `border` is the rest of the clusters' weight."""
+    border: int | float | None = None
     columns: list[str]
     left_out: dict[str, str] = {}
     """Columns that were not clustered, each with the reason."""

@@ -34,6 +34,14 @@ Seeding = Literal["k-means++", "random", "farthest"]
 Metric = Literal["euclidean", "cosine", "haversine"]
 Scale = Literal["auto", "standard", "none"]
 
+_METHODS_OF_GROUP: dict[str, tuple[MethodName, ...]] = {
+    "k-means": ("kmeans", "minibatch"),
+    "bisecting": ("bisecting",),
+    "hierarchical": ("hierarchical",),
+    "CURE": ("cure",),
+    "DBSCAN": ("dbscan",),
+}
+
 
 class Doc(NamedTuple):
     """An option's help, and its group in `--help`."""
@@ -114,6 +122,46 @@ class MethodSettings(Settings, frozen=True, kw_only=True):
     min_samples: Annotated[
         Count, Doc("points within eps, itself included, that make a point core", "DBSCAN")
     ] = 5
+
+    def __post_init__(self) -> None:
+        if isinstance(self.init, str) or not self.uses("init"):
+            return
+        if not self.init:
+            raise InputError("init must hold at least one centre.")
+        if isinstance(self.k, int) and self.k != len(self.init):
+            raise InputError(f"k is {self.k}, but init gives {len(self.init)} centres.")
+
+    def uses(self, name: str) -> bool:
+        return self._why_unused(name) is None
+
+    def unused(self) -> list[str]:
+        """A warning for each option that is set, but has no effect.
+
+        They are not errors, since a query may try another method on a stream that has options of its own.
+        """
+        given = [name for name, option in self.options().items() if getattr(self, name) != option.default]
+        return [f"{name} has no effect {why}." for name in given if (why := self._why_unused(name))]
+
+    def _why_unused(self, name: str) -> str | None:
+        methods = _METHODS_OF_GROUP.get(self.options()[name].doc.group)
+        if name in ("k", "max_k"):
+            return self._why_k_unused(name)
+        if name in ("local_search", "stop_share") and self.method == "bisecting":
+            return None if self.polish else "without polish"
+        if name == "distance_threshold" and self.method == "divisive":
+            return None
+        return None if methods is None or self.method in methods else f"with method {self.method!r}"
+
+    def _why_k_unused(self, name: str) -> str | None:
+        if self.method == "dbscan":
+            return "with method 'dbscan'"
+        if self.distance_threshold is not None and self.uses("distance_threshold"):
+            return "with distance_threshold"
+        if isinstance(self.k, int):
+            return "when k is a number" if name == "max_k" else None
+        if self.max_sse is not None and self.uses("max_sse"):
+            return "with max_sse"
+        return "when centres are given" if not isinstance(self.init, str) and self.uses("init") else None
 
 
 class TreeSettings(Settings, frozen=True, kw_only=True):

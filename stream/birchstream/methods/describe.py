@@ -3,6 +3,9 @@
 import numpy as np
 
 from birchstream.methods.clustering import Clustering
+from birchstream.methods.problem import Entries
+from birchstream.methods.scores import score
+from birchstream.methods.traits import traits
 from birchstream.result import Cluster, Result
 from birchstream.summary import Summary
 
@@ -11,14 +14,16 @@ def describe(
     clustering: Clustering, *, rows: int, skipped_rows: int, groups: Summary | None = None, noise: float = 0
 ) -> Result:
     """The figures of the entries, or of the labelled rows if their `groups` and `noise` weight are given."""
-    space, summary = clustering.space, clustering.summary
+    space, summary, core = clustering.space, clustering.summary, clustering.core
     exact = groups is not None
     if groups is None:
         groups, noise = clustering.groups, summary.weights[clustering.labels < 0].sum()
-    errors = (groups.squared_deviations * space.multipliers**2).sum(axis=1)
+    errors = Entries.of(groups, space).scatter
     means = np.where(groups.weights[:, None] > 0, groups.means, clustering.centres)
-    centers, spreads = space.centers(means), space.spreads(means, groups.spreads)
+    centers, spreads = space.centers(means).tolist(), space.spreads(means, groups.spreads).tolist()
     total = groups.weights.sum() + noise
+    apart = traits(groups, (summary if noise else groups).total(), space) if groups.weights.any() else None
+    representatives = _representatives(clustering)
     return Result(
         method=clustering.settings.method,
         k=clustering.k,
@@ -26,11 +31,14 @@ def describe(
         rows=rows,
         skipped_rows=skipped_rows,
         noise=_count(noise),
+        core=None if core is None else _count(summary.weights[core].sum()),
+        border=None if core is None else _count(summary.weights[~core & (clustering.labels >= 0)].sum()),
         columns=list(space.columns),
         metric=space.metric,
         scale=space.scale,
         scale_divisors=[] if space.scale == "none" else (1 / space.multipliers).tolist(),
         sse=float(errors.sum()),
+        **score(Entries.of(summary, space), clustering.labels)._asdict(),
         entries=len(summary),
         eps=clustering.eps,
         k_choice=clustering.k_choice,
@@ -39,14 +47,26 @@ def describe(
             Cluster(
                 id=cluster,
                 size=_count(groups.weights[cluster]),
-                share=float(groups.weights[cluster] / total),
-                center=centers[cluster].tolist(),
-                spread=spreads[cluster].tolist(),
+                share=float(groups.weights[cluster] / total) if total else 0.0,
+                center=centers[cluster],
+                spread=spreads[cluster],
                 sse=float(errors[cluster]),
+                traits=apart[cluster] if apart else [],
+                representatives=representatives.get(cluster, []),
             )
             for cluster in range(clustering.k)
         ],
     )
+
+
+def _representatives(clustering: Clustering) -> dict[int, list[list[float]]]:
+    rule, space = clustering.rule, clustering.space
+    by_cluster: dict[int, list[list[float]]] = {}
+    if rule.kind == "representative":
+        points = space.centers(rule.points / space.multipliers)
+        for label, point in zip(rule.labels.tolist(), points.tolist(), strict=True):
+            by_cluster.setdefault(label, []).append(point)
+    return by_cluster
 
 
 def _count(weight: float) -> int | float:

@@ -2,12 +2,16 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from birchstream.arrays import NOISE, Floats, Labels
-from birchstream.nearest import Centres
+from birchstream.arrays import NOISE, Floats, Labels, frozen
+from birchstream.jit import tight_kernel
+from birchstream.nearest import Centres, squared_distance
+from birchstream.threads import map_ranges
+
+NearestKind = Literal["centre", "representative", "entry"]
 
 
 class Assignment(NamedTuple):
@@ -20,7 +24,7 @@ class Assignment(NamedTuple):
 class NearestRule:
     """A row takes the label of the nearest of some points, or is noise if that lies beyond `reach`."""
 
-    kind: Literal["centre", "representative", "entry"]
+    kind: NearestKind
     points: Floats
     labels: Labels
     multipliers: Floats
@@ -35,7 +39,7 @@ class NearestRule:
         in_order = np.array_equal(self.labels, np.arange(len(self.labels)))
         labels = found.labels if in_order else self.labels[found.labels]
         if self.reach < np.inf:
-            labels[found.squared_distances > self.reach**2] = NOISE
+            labels[found.squared_distances > self.reach * self.reach] = NOISE
         return Assignment(labels, found.squared_distances)
 
     def renumbered(self, numbers: Labels) -> "NearestRule":
@@ -49,9 +53,54 @@ class NearestRule:
         return Centres(self.points, self.multipliers)
 
 
-Rule = NearestRule
+@dataclass(frozen=True, eq=False)
+class SplitRule:
+    """A row goes down a tree of splits, each time to the nearer of two points.
+
+    Node 0 is the root. The two halves of a node are numbered next to each other, and higher than it.
+    """
+
+    kind: ClassVar[Literal["splits"]] = "splits"
+    points: Floats
+    labels: Labels
+    """By node: its cluster, or -1 if it is split."""
+    halves: Labels
+    """By node: its first half, or 0 if it has none."""
+    multipliers: Floats
+
+    def assign(self, features: Floats) -> Assignment:
+        rows, points, multipliers = frozen(features), frozen(self.points), frozen(self.multipliers)
+        if rows.shape[1] != points.shape[1]:
+            raise ValueError(f"Rows have {rows.shape[1]} columns, but the splits have {points.shape[1]}.")
+        nodes, distances = np.empty(len(rows), np.int32), np.empty(len(rows))
+
+        def descend(start: int, stop: int) -> None:
+            part = slice(start, stop)
+            _descend(rows[part], multipliers, points, self.halves, nodes[part], distances[part])
+
+        map_ranges(descend, len(rows), 4 * len(points).bit_length() * rows.shape[1])
+        return Assignment(self.labels[nodes], distances)
+
+    def renumbered(self, numbers: Labels) -> "SplitRule":
+        return replace(self, labels=renumber(self.labels, numbers))
+
+
+Rule = NearestRule | SplitRule
 
 
 def renumber(labels: Labels, numbers: Labels) -> Labels:
     """Call cluster c `numbers[c]`. Noise stays noise."""
     return np.append(numbers, NOISE).astype(np.int32)[labels]
+
+
+@tight_kernel
+def _descend(
+    rows: Floats, multipliers: Floats, points: Floats, halves: Labels, nodes: Labels, distances: Floats
+) -> None:
+    for row in range(len(rows)):
+        node = 0
+        while halves[node]:
+            node = halves[node]
+            first = squared_distance(rows, row, multipliers, points, node)
+            node += squared_distance(rows, row, multipliers, points, node + 1) < first
+        nodes[row], distances[row] = node, squared_distance(rows, row, multipliers, points, node)

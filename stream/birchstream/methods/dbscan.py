@@ -1,0 +1,61 @@
+"""DBSCAN on a summary: each entry is one point, which counts as often as its weight says."""
+
+import numpy as np
+
+from birchstream.arrays import Floats, Labels, Mask
+from birchstream.density.dbscan import dbscan
+from birchstream.density.radius import suggest_eps
+from birchstream.methods.problem import Entries, Partition, Problem
+from birchstream.methods.tiles import measure, slot_values, tiled
+from birchstream.nearest import Centres
+
+# A suggested eps spans this many typical gaps between merged entries.
+_GAPS = 1.5
+
+
+def dbscan_on_entries(problem: Problem) -> Partition:
+    entries, settings, space = problem.entries, problem.settings, problem.space
+    finest = _finest_radius(entries)
+    if settings.eps is None:
+        radius = max(suggest_eps(entries.points, settings.min_samples, entries.weights), _GAPS * finest)
+        eps = float(space.from_euclidean(np.array(radius)))
+    else:
+        radius, eps = space.to_euclidean(settings.eps), settings.eps
+    labels, core = dbscan(entries.points, radius, settings.min_samples, entries.weights)
+    warnings = []
+    if radius < finest:
+        warnings.append(
+            f"The summary is too coarse for eps={eps:.4g}: its entries are about "
+            f"{space.from_euclidean(np.array(finest)):.4g} wide, so clusters may break apart. "
+            "Raise eps or max_entries."
+        )
+    if not core.any():
+        warnings.append(
+            "Every row is noise: none has min_samples rows within eps. Raise eps or lower min_samples."
+        )
+    labels = _borders_to_first_cluster(entries.points, labels, core, radius)
+    reach = radius + 2 * float(np.sqrt(entries.squared_radii.max()))
+    return Partition(labels, problem.nearest_entry(labels, reach), warnings, eps=eps, core=core)
+
+
+def _finest_radius(entries: Entries) -> float:
+    """The least eps that the summary resolves: how far apart the means of entries that touch lie.
+
+    It is taken from the entries' width, for nine tenths of the weight. An entry that merged nothing has none.
+    """
+    if len(entries) < 2 or not entries.scatter.any():
+        return 0.0
+    gaps = Centres(entries.points).nearest_other().squared_distances
+    # Evenly filled cells in a line lie √12 standard deviations apart.
+    widths = np.sqrt(np.minimum(gaps, 12 * entries.squared_radii))
+    return float(np.quantile(widths, 0.9, weights=entries.weights, method="inverted_cdf"))
+
+
+def _borders_to_first_cluster(points: Floats, labels: Labels, core: Mask, radius: float) -> Labels:
+    """A border entry within reach of several clusters joins the first, as in the original algorithm."""
+    labels, tiles = labels.copy(), tiled(points)
+    squared = slot_values(tiles)
+    for entry in np.flatnonzero(~core & (labels > 0)).tolist():
+        measure(tiles, entry, 0, len(points), squared)
+        labels[entry] = labels[core & (squared[: len(points)] <= radius * radius)].min(initial=labels[entry])
+    return labels

@@ -1,0 +1,54 @@
+"""What the hierarchical methods share: cutting a dendrogram, and writing it in SciPy's form."""
+
+import numpy as np
+
+from birchstream.arrays import Floats, Indices, Labels
+from birchstream.methods.problem import Merges, Partition, Problem
+
+
+def cut(problem: Problem, merges: Merges) -> Partition:
+    """The clusters at k, or after every merge up to `distance_threshold`, in the metric's units."""
+    count, threshold = len(problem.entries), problem.settings.distance_threshold
+    k = problem.k if threshold is None else count - int(np.count_nonzero(merges.heights <= threshold))
+    labels = labels_at(linkage_matrix(merges), k)
+    return Partition(labels, problem.nearest_entry(labels), merges=merges)
+
+
+def labels_at(matrix: Floats, k: int) -> Labels:
+    """By leaf: its cluster, when k are left."""
+    count = len(matrix) + 1
+    parents = np.arange(2 * count - k)
+    parents[matrix[: count - k, :2].astype(np.int64)] = parents[count:, None].copy()
+    for _ in range(count.bit_length()):
+        parents = parents[parents]
+    return np.unique(parents[:count], return_inverse=True)[1].astype(np.int32)
+
+
+def with_repeats(merges: Merges, place: Indices) -> Merges:
+    """From merges of distinct points to merges of all the entries, given where each entry went."""
+    first = np.unique(place, return_index=True)[1]
+    repeats = np.setdiff1d(np.arange(len(place)), first)
+    return Merges(
+        np.concatenate([first[place[repeats]], first[merges.first]]),
+        np.concatenate([repeats, first[merges.second]]),
+        np.concatenate([np.zeros(len(repeats)), merges.heights]),
+    )
+
+
+def linkage_matrix(merges: Merges) -> Floats:
+    """Rows of (cluster, cluster, height, entries). With n entries, row i forms cluster n + i."""
+    count = len(merges.heights) + 1
+    parents, sizes, rows = list(range(2 * count - 1)), [1] * count, []
+
+    def cluster_of(node: int) -> int:
+        while parents[node] != node:
+            parents[node] = parents[parents[node]]
+            node = parents[node]
+        return node
+
+    for first, second, height in zip(*(array.tolist() for array in merges), strict=True):
+        low, high = sorted((cluster_of(first), cluster_of(second)))
+        parents[low] = parents[high] = len(sizes)
+        sizes.append(sizes[low] + sizes[high])
+        rows.append((low, high, height, sizes[-1]))
+    return np.array(rows, np.float64).reshape(-1, 4)
