@@ -15,6 +15,8 @@ from birchstream.threads import map_ranges
 # Past this, a squared distance overflows.
 LARGEST_VALUE = 1e150
 LARGEST_WEIGHT = 1e30
+# For this few, as in a post of one row, numpy finds that all is well sooner than a kernel starts.
+_FEW_VALUES = 4096
 
 Value = TypeVar("Value", bound=np.generic)
 
@@ -75,6 +77,8 @@ def validate(
     width = len(columns) if columns is not None else width
     if width is not None and values.shape[1] != width:
         raise InputError(f"Rows must have {width} columns, not {values.shape[1]}.")
+    if weights is None and 0 < values.size <= _FEW_VALUES and np.abs(values).max() <= LARGEST_VALUE:
+        return Batch(values)
     batch = Batch(values, None if weights is None else _weights(weights, len(values), first_row))
     complete = np.ones(len(values), np.bool_)
 

@@ -40,8 +40,13 @@ def tight_kernel(function: Function) -> Function:
     return _compile(function, _nrt=False)
 
 
+def inner_kernel(function: Function) -> Function:
+    """A tight kernel that only other kernels call, which makes it quicker to compile."""
+    return _compile(function, _nrt=False, no_cpython_wrapper=True)
+
+
 def inline_kernel(function: Function) -> Function:
-    """A small tight kernel that is pasted into its callers."""
+    """A small inner kernel that is pasted into its callers."""
     return _compile(function, _nrt=False, forceinline=True, no_cpython_wrapper=True)
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from birchstream.arrays import Floats, Labels, Singles, frozen
-from birchstream.jit import inline_kernel, tight_kernel
+from birchstream.jit import inline_kernel, inner_kernel, tight_kernel
 from birchstream.simd import LANES, Lanes, broadcast, load, load_strided, narrow, splat, store, where_less
 from birchstream.threads import map_ranges
 
@@ -157,7 +157,7 @@ def _barrier(tile: Singles, lane: int) -> Lanes:
     return load(tile, spare * LANES)
 
 
-@tight_kernel
+@inner_kernel
 def _search_exactly(table: _Table, rows: Floats, row: int, skip_self: bool, found: Nearest) -> None:
     label, best, second = 0, np.inf, np.inf
     for centre in range(len(table.points)):

@@ -8,17 +8,20 @@ Rows pass through three forms:
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from birchstream.arrays import Floats, frozen
-from birchstream.batch import Batch
+from birchstream.batch import Batch, validate
 from birchstream.errors import InputError
 from birchstream.settings import Metric
 
 EARTH_RADIUS_KM = 6371.0088
+# Arrays are converted to float64 this many values at a time, so that no whole copy is made.
+_BATCH_VALUES = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +60,23 @@ class Space:
         if self.metric == "haversine":
             return replace(batch, rows=frozen(self._on_globe(batch.rows)))
         return batch
+
+    def batches(
+        self, rows: np.ndarray, weights: np.ndarray | None = None, first_row: int = 0
+    ) -> Iterator[Batch]:
+        """An array's rows as features, a few at a time. Each needs a label, so a bad row is an error, not skipped."""
+        step = max(1, _BATCH_VALUES // rows.shape[1])
+        for start in range(0, len(rows), step):
+            part, row = slice(start, start + step), first_row + start
+            share = None if weights is None else weights[part]
+            batch = self.embed(
+                validate(rows[part], share, columns=self.columns, skip_missing=False, first_row=row)
+            )
+            if batch.kept is not None:
+                raise InputError(
+                    f"Row {row + batch.kept.argmin()} is all zeros, so it has no cosine distance."
+                )
+            yield batch
 
     def centers(self, means: Floats) -> Floats:
         """Mean features in the data's units."""

@@ -13,9 +13,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from birchstream.arrays import Floats, Labels
+from birchstream.batch import Batch
 from birchstream.errors import InputError
 from birchstream.estimators.inputs import (
-    batches,
     checked_rows,
     checked_weights,
     column_names,
@@ -33,7 +33,7 @@ from birchstream.summary import Summary
 from birchstream.threads import limit_threads
 from birchstream.tree.cftree import CFTree
 
-_SCALE_SAMPLE = 20_000
+_SAMPLE_ROWS, _SAMPLE_VALUES = 20_000, 2**21
 _DEFAULTS: dict[str, Any] = {
     **{
         option.name: option.default
@@ -98,7 +98,7 @@ class Birch(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             rows = checked_rows(self, X, reset=True)
             weights = checked_weights(sample_weight, rows)
             state = self._new_state(rows, weights)
-            for batch in batches(rows, weights, state.space):
+            for batch in state.space.batches(rows, weights):
                 state.tree.insert(batch)
             state.rows = len(rows)
             clustering = self._cluster(state)
@@ -122,7 +122,7 @@ class Birch(ClusterMixin, BaseEstimator):  # type: ignore[misc]
                 rows = checked_rows(self, X, reset=state is None)
                 weights = checked_weights(sample_weight, rows)
                 state = state or self._new_state(rows, weights)
-                for batch in list(batches(rows, weights, state.space)):
+                for batch in list(state.space.batches(rows, weights)):
                     state.tree.insert(batch)
                 state.rows += len(rows)
         self._forget("labels_", "inertia_")
@@ -173,7 +173,7 @@ class Birch(ClusterMixin, BaseEstimator):  # type: ignore[misc]
     def _method_settings(self, seed: Any) -> MethodSettings:
         return MethodSettings.pick(vars(self) | {"k": self.n_clusters, "seed": seed})
 
-    def _new_state(self, rows: np.ndarray, weights: np.ndarray | None) -> _State:
+    def _new_state(self, rows: Any, weights: Any) -> _State:
         """An empty tree, under a scale chosen from a sample of the rows."""
         if not isinstance(self.refine, int | np.integer) or self.refine < 0:
             raise InputError(f"refine must be a whole number from 0, not {self.refine!r}.")
@@ -182,16 +182,24 @@ class Birch(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         settings = TreeSettings.pick(vars(self)).sized_for(self._method_settings(0))
         tree = CFTree(space.n_features, **settings.to_dict(), **DecaySettings.pick(vars(self)).to_dict())
         if features.scale != "none":
-            spaced = slice(
-                None, None, -(-len(rows) * rows.shape[1] // min(_SCALE_SAMPLE * rows.shape[1], 2**21))
-            )
-            sample = next(batches(rows[spaced], None if weights is None else weights[spaced], space))
-            space = choose_scale(space, sample, features.scale)
+            space = choose_scale(space, _sample(rows, weights, space), features.scale)
             tree.rescale(space.multipliers)
         return _State(tree, space)
 
-    def _merge_collection(self, state: _State | None, X: Any, sample_weight: Any) -> _State:
-        raise NotImplementedError
+    def _merge_collection(self, state: _State | None, X: Any, weights: Any) -> _State:
+        from birchstream.estimators.collections import check_collection
+        from birchstream.files.parallel.arrays import summarise_collection
+
+        if self.refine or DecaySettings.pick(vars(self)) != DecaySettings():
+            raise InputError(
+                "refine and half-lives cannot be used with a dask collection, whose chunks run side by side."
+            )
+        check_collection(self, X, reset=state is None)
+        state = state or self._new_state(X, weights)
+        summary = summarise_collection(X, state.tree.settings.to_dict(), weights, space=state.space)
+        state.tree.merge(summary)
+        state.rows += round(summary.weights.sum()) if weights is None else len(weights)
+        return state
 
     def _cluster(self, state: _State) -> Clustering:
         last = state.clustering
@@ -204,10 +212,21 @@ class Birch(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         return last
 
 
+def _sample(rows: Any, weights: Any, space: Space) -> Batch:
+    """Rows from across the input, as features."""
+    count = min(_SAMPLE_ROWS, _SAMPLE_VALUES // space.n_features)
+    if is_collection(rows):
+        from birchstream.files.parallel.arrays import sample_collection
+
+        return sample_collection(rows, space, count, weights)
+    chosen = np.sort(np.random.default_rng(0).choice(len(rows), min(count, len(rows)), replace=False))
+    return next(space.batches(rows[chosen], None if weights is None else weights[chosen]))
+
+
 def _label(clustering: Clustering, rows: np.ndarray, weights: np.ndarray | None) -> tuple[Labels, float]:
     """The rows' labels, and their squared error around the points that decided them."""
     labels, error = [], 0.0
-    for batch in batches(rows, weights, clustering.space):
+    for batch in clustering.space.batches(rows, weights):
         found = clustering.assign(batch.rows)
         labels.append(found.labels)
         error += float(
@@ -220,7 +239,7 @@ def _label(clustering: Clustering, rows: np.ndarray, weights: np.ndarray | None)
 
 def _groups(clustering: Clustering, rows: np.ndarray, weights: np.ndarray | None, labels: Labels) -> Summary:
     parts = []
-    for batch in batches(rows, weights, clustering.space):
+    for batch in clustering.space.batches(rows, weights):
         parts.append(Summary.of_groups(batch, labels[: len(batch)], clustering.k))
         labels = labels[len(batch) :]
     return functools.reduce(operator.add, parts)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from birchstream.arrays import Floats, Indices, Labels, Mask, Singles
-from birchstream.jit import inline_kernel, tight_kernel
+from birchstream.jit import inline_kernel, inner_kernel, tight_kernel
 from birchstream.simd import LANES, Lanes, broadcast, least, load, prefetch, splat, store
 from birchstream.tree.nodes import ROOT, Nodes, separation
 
@@ -159,7 +159,7 @@ def _take_nearest(tree: Nodes, node: int, descent: Descent, line: int) -> tuple[
     return np.int64(tree.children[node, slot]), np.float64(best)  # type: ignore[return-value]
 
 
-@tight_kernel
+@inner_kernel
 def search(
     tree: Nodes, points: Floats, source: int, descent: Descent, row: int, reach: float
 ) -> tuple[int, float]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from birchstream.arrays import Floats, Indices, Labels, Mask, Singles, frozen
-from birchstream.jit import inline_kernel, tight_kernel
+from birchstream.jit import inline_kernel, inner_kernel, tight_kernel
 from birchstream.simd import LANES, splat, store
 from birchstream.summary import Features, add_deviations, add_point, empty_features
 
@@ -128,7 +128,7 @@ def post(tree: Nodes, feature: int) -> None:
             tree.signposts[node, slot // LANES, column, slot % LANES] = value
 
 
-@tight_kernel
+@inner_kernel
 def add_entry(tree: Nodes, leaf: int, points: Floats, source: int, weight: float) -> int:
     """Make a point a new entry of a leaf, and split the nodes that overflow."""
     entry = tree.tally[ENTRIES]
@@ -180,7 +180,7 @@ def _adopt(tree: Nodes, node: int, feature: int) -> None:
     tree.children[node, slot], tree.parents[feature], tree.slots[feature] = feature, node, slot
 
 
-@tight_kernel
+@inner_kernel
 def _take_first(tree: Nodes, node: int, count: int) -> None:
     """Link a node to the first `count` features in its row of `children`."""
     clear_signposts(tree, node)
@@ -190,7 +190,7 @@ def _take_first(tree: Nodes, node: int, count: int) -> None:
         post(tree, np.int64(tree.children[node, slot]))
 
 
-@tight_kernel
+@inner_kernel
 def _sum_children(tree: Nodes, node: int) -> None:
     features, feature = tree.features, tree.capacity + node
     features.weights[feature] = 0.0
@@ -213,7 +213,7 @@ def separation(points: Floats, first: int, others: Floats, second: int, multipli
     return total
 
 
-@tight_kernel
+@inner_kernel
 def _split(tree: Nodes, node: int) -> int:
     """Share a node's children between it and a new sibling, around the farthest pair. Returns the parent."""
     count, children = tree.counts[node], tree.children[node]

@@ -89,7 +89,7 @@ def planted_height(count: int, like: Nodes) -> int:
 @tight_kernel
 def _grow(tree: Nodes, space: _Workspace, usual: Floats, most: Indices) -> None:
     """Give each node its children, breadth first."""
-    node = 0
+    node = np.int64(0)  # A plain 0 would compile the callees twice.
     while node < tree.tally[NODES]:
         start, stop, level = space.runs[node, 0], space.runs[node, 1], tree.levels[node]
         if level == 0:
