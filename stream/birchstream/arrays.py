@@ -1,5 +1,7 @@
 """Array types, and the one form in which arrays reach a kernel."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -10,6 +12,11 @@ Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 NOISE = -1
+
+# Casts for kernels. numba compiles a callee once for each integer type, literals included, and an unsigned
+# index spares it the test for a negative one.
+signed: Callable[[int | np.integer], int] = np.int64  # type: ignore[assignment]
+unsigned: Callable[[int | np.integer], int] = np.uint64  # type: ignore[assignment]
 
 
 def frozen(values: ArrayLike) -> Floats:

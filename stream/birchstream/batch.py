@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from birchstream.arrays import Floats, Mask, frozen
+from birchstream.arrays import Floats, Mask, frozen, unsigned
 from birchstream.errors import InputError
 from birchstream.jit import tight_kernel
 from birchstream.threads import map_ranges
@@ -136,7 +136,7 @@ def _mark_incomplete(rows: Floats, complete: Mask, skip_missing: bool) -> int:
     for start in range(0, rows.size, 256):
         stop = min(start + 256, rows.size)
         ordinary = 0
-        for position in range(np.uint64(start), np.uint64(stop)):
+        for position in range(unsigned(start), unsigned(stop)):
             ordinary += abs(values[position]) <= LARGEST_VALUE
         if ordinary == stop - start:
             continue

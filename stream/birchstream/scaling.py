@@ -53,8 +53,8 @@ def _ordinary(rows: Floats) -> Mask:
     extreme = int(np.ceil(_EXTREME_SHARE * len(rows))) if len(rows) >= 20 else 0
     columns = np.sort(np.ascontiguousarray(rows.T))
     low, high = columns[:, extreme], columns[:, -1 - extreme]
-    ordinary: Mask = (rows >= low - (high - low)) & (rows <= high + (high - low))
-    return ordinary | (low == high)
+    ordinary: Mask = (rows >= low - (high - low)) & (rows <= high + (high - low)) | (low == high)
+    return ordinary
 
 
 def _spreads(sample: Batch, ordinary: Mask) -> Floats:

@@ -83,7 +83,7 @@ class Space:
         if self.metric != "haversine":
             return means
         x, y, z = means.T
-        return np.degrees(np.column_stack([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)]))
+        return np.column_stack([np.degrees(np.arctan2(z, np.hypot(x, y))), np.degrees(np.arctan2(y, x))])
 
     def spreads(self, means: Floats, spreads: Floats) -> Floats:
         """Features' standard deviations in the data's units. On the globe, a cluster is taken to be round."""

@@ -59,7 +59,7 @@ class Summary:
         groups = empty_features(count, batch.rows.shape[1])
         weights = NO_WEIGHTS if batch.weights is None else batch.weights
         _summarise_groups(
-            batch.rows, weights, np.require(labels, np.int32, "CW"), groups, np.zeros_like(groups.means)
+            batch.rows, weights, np.require(labels, np.int32, ["C", "W"]), groups, np.zeros_like(groups.means)
         )
         return cls(*groups)
 
@@ -89,7 +89,11 @@ class Summary:
         """One feature for each label from 0 to `count` - 1. Entries with a negative label are left out."""
         groups = empty_features(count, self.n_features)
         _merge_groups(
-            self.weights, self.means, self.squared_deviations, np.require(labels, np.int32, "CW"), groups
+            self.weights,
+            self.means,
+            self.squared_deviations,
+            np.require(labels, np.int32, ["C", "W"]),
+            groups,
         )
         return Summary(*groups)
 

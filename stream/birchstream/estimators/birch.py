@@ -83,7 +83,7 @@ class Birch(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         if unknown := options.keys() - _DEFAULTS.keys():
             raise TypeError(f"Birch has no option {min(unknown)!r}.")
         self.n_clusters = n_clusters
-        vars(self).update(_DEFAULTS | options)
+        self.__dict__.update(_DEFAULTS | options)
 
     # scikit-learn learns an estimator's parameters from this signature. Deriving it keeps each declared once.
     __init__.__signature__ = _signature()  # type: ignore[attr-defined]
@@ -168,7 +168,7 @@ class Birch(ClusterMixin, BaseEstimator):  # type: ignore[misc]
 
     def _forget(self, *names: str) -> None:
         for name in names:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
 
     def _method_settings(self, seed: Any) -> MethodSettings:
         return MethodSettings.pick(vars(self) | {"k": self.n_clusters, "seed": seed})
@@ -191,9 +191,7 @@ class Birch(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         from birchstream.files.parallel.arrays import summarise_collection
 
         if self.refine or DecaySettings.pick(vars(self)) != DecaySettings():
-            raise InputError(
-                "refine and half-lives cannot be used with a dask collection, whose chunks run side by side."
-            )
+            raise InputError("refine and half-lives cannot be used with a dask collection.")
         check_collection(self, X, reset=state is None)
         state = state or self._new_state(X, weights)
         summary = summarise_collection(X, state.tree.settings.to_dict(), weights, space=state.space)

@@ -98,10 +98,9 @@ class Lloyd:
 
     def _search_all(self, members: np.ndarray) -> None:
         if len(members):
-            for array, values in zip(
-                self.found, Centres(self.centres).nearest(self.entries.points[members]), strict=True
-            ):
-                array[members] = values
+            found = Centres(self.centres).nearest(self.entries.points[members])
+            self.found.labels[members], self.found.runner_up[members] = found.labels, found.runner_up
+            self.found.squared_distances[members] = found.squared_distances
 
 
 @tight_kernel

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchstream.arrays import Floats, Indices, Labels, Mask, Singles
+from birchstream.arrays import Floats, Indices, Labels, Mask, Singles, signed, unsigned
 from birchstream.jit import inline_kernel, inner_kernel, tight_kernel
 from birchstream.simd import LANES, Lanes, broadcast, least, load, prefetch, splat, store
 from birchstream.tree.nodes import ROOT, Nodes, separation
@@ -78,7 +78,7 @@ def _distances(tree: Nodes, node: int, group: int, rows: Singles, row: int) -> L
 @inline_kernel
 def nearest_slot(tree: Nodes, node: int, rows: Singles, row: int) -> tuple[int, float]:
     """The slot of the child nearest to a row, and its squared distance."""
-    slot, best = least(_distances(tree, node, np.int64(0), rows, row))
+    slot, best = least(_distances(tree, node, signed(0), rows, row))
     if tree.signposts.shape[1] > 1:
         for group in range(1, (tree.counts[node] + LANES - 1) // LANES):
             lane, distance = least(_distances(tree, node, group, rows, row))
@@ -90,7 +90,7 @@ def nearest_slot(tree: Nodes, node: int, rows: Singles, row: int) -> tuple[int, 
 @inline_kernel
 def _step(tree: Nodes, features: Labels, row: int, distances: Lanes, limit: float) -> None:
     slot, distance = least(distances)
-    child = tree.children[np.uint64(features[row] - tree.capacity), np.uint64(slot)]
+    child = tree.children[unsigned(features[row] - tree.capacity), unsigned(slot)]
     features[row] = child if distance <= limit else MISS
 
 
@@ -115,10 +115,10 @@ def _descend_four(tree: Nodes, features: Labels, rows: Singles, first: int, limi
         gap_d = broadcast(rows, values + 3 * width + column) - load(tree.signposts, d + column * LANES)
         to_a, to_b = to_a + gap_a * gap_a, to_b + gap_b * gap_b
         to_c, to_d = to_c + gap_c * gap_c, to_d + gap_d * gap_d
-    _step(tree, features, np.uint64(first), to_a, limit)
-    _step(tree, features, np.uint64(first + 1), to_b, limit)
-    _step(tree, features, np.uint64(first + 2), to_c, limit)
-    _step(tree, features, np.uint64(first + 3), to_d, limit)
+    _step(tree, features, unsigned(first), to_a, limit)
+    _step(tree, features, unsigned(first + 1), to_b, limit)
+    _step(tree, features, unsigned(first + 2), to_c, limit)
+    _step(tree, features, unsigned(first + 3), to_d, limit)
 
 
 @tight_kernel
@@ -130,7 +130,7 @@ def route(
     for first in range(0, len(waiting), TILE):
         count = min(TILE, len(waiting) - first)
         for row in range(count):
-            enter(tree, rows, np.uint64(waiting[np.uint64(first + row)]), descent, row, reach)
+            enter(tree, rows, unsigned(waiting[unsigned(first + row)]), descent, row, reach)
         for row in range(TILE):
             features[row] = tree.capacity + root
         for level in range(tree.levels[root], -1, -1):
@@ -141,7 +141,7 @@ def route(
                     for position in range(ahead, ahead + 4 * width, 8):
                         prefetch(rows, position)
         for row in range(count):
-            targets[np.uint64(first + row)] = features[row]
+            targets[unsigned(first + row)] = features[row]
             if features[row] == MISS or not descent.in_float32[row]:
                 entry, distance = search(tree, rows, waiting[first + row], descent, row, reach)
                 targets[first + row] = entry if distance <= reach else MISS
@@ -156,7 +156,7 @@ def _take_nearest(tree: Nodes, node: int, descent: Descent, line: int) -> tuple[
         if distance < best:
             slot, best = first + lane, distance
     descent.distances[line, slot] = np.inf
-    return np.int64(tree.children[node, slot]), np.float64(best)  # type: ignore[return-value]
+    return signed(tree.children[node, slot]), np.float64(best)  # type: ignore[return-value]
 
 
 @inner_kernel

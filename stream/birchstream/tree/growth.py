@@ -51,7 +51,7 @@ class BudgetedTree:
 
     def entries(self) -> Summary:
         """A copy of the leaves' entries, oldest first, then those that are set aside."""
-        leaves = Summary(*(array[: len(self)] for array in self.nodes.features))
+        leaves = Summary(*self.nodes.features)[: len(self)]
         return Summary.concatenate([leaves, self.outliers])
 
     def insert_rows(self, rows: Floats, weights: Floats | None) -> None:

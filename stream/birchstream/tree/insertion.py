@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchstream.arrays import Floats, Indices, Labels
+from birchstream.arrays import Floats, Indices, Labels, signed, unsigned
 from birchstream.jit import inline_kernel, tight_kernel
 from birchstream.summary import add_deviations, add_point, gather_row, settle
 from birchstream.threads import map_ranges, map_threads, share_count
@@ -96,7 +96,7 @@ def _absorb(
             mine[count] = position
             count += (targets[position] != MISS) & (owners[targets[position] >> 3] == share)
         for position in mine[:count]:
-            row, entry = np.uint64(waiting[position]), np.uint64(targets[position])
+            row, entry = unsigned(waiting[position]), unsigned(targets[position])
             weight = rows.weights[row] if len(rows.weights) else 1.0
             if not tree.stale[entry]:
                 tree.stale[entry] = True
@@ -126,8 +126,8 @@ def _insert_singly(
             place = _twin_place(tree, twins, arrivals.points, source)
             entry = twins[place] - 1
         if entry == MISS:
-            enter(tree, arrivals.points, np.uint64(source), descent, np.int64(0), reach)
-            entry, distance = search(tree, arrivals.points, source, descent, np.int64(0), reach)
+            enter(tree, arrivals.points, unsigned(source), descent, signed(0), reach)
+            entry, distance = search(tree, arrivals.points, source, descent, signed(0), reach)
             if distance > reach or reach == 0:
                 entry = MISS
         if entry != MISS:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchstream.arrays import Floats, Indices, Labels, Mask, Singles, frozen
+from birchstream.arrays import Floats, Indices, Labels, Mask, Singles, frozen, signed
 from birchstream.jit import inline_kernel, inner_kernel, tight_kernel
 from birchstream.simd import LANES, splat, store
 from birchstream.summary import Features, add_deviations, add_point, empty_features
@@ -167,7 +167,7 @@ def refresh(tree: Nodes) -> None:
 def relink(tree: Nodes) -> None:
     """Derive everything else from the entries, `tally`, `levels`, `counts` and `children`."""
     for node in range(tree.tally[NODES]):
-        _take_first(tree, node, tree.counts[node])
+        _take_first(tree, node, signed(tree.counts[node]))
     for entry in range(tree.tally[ENTRIES]):
         tree.stale[entry] = True
     refresh(tree)
@@ -187,7 +187,7 @@ def _take_first(tree: Nodes, node: int, count: int) -> None:
     tree.counts[node] = 0
     for slot in range(count):
         _adopt(tree, node, tree.children[node, slot])
-        post(tree, np.int64(tree.children[node, slot]))
+        post(tree, signed(tree.children[node, slot]))
 
 
 @inner_kernel
@@ -197,7 +197,7 @@ def _sum_children(tree: Nodes, node: int) -> None:
     for column in range(len(tree.multipliers)):
         features.means[feature, column] = features.squared_deviations[feature, column] = 0.0
     for slot in range(tree.counts[node]):
-        child = np.int64(tree.children[node, slot])
+        child = signed(tree.children[node, slot])
         add_point(features, feature, features.means, child, features.weights[child])
         add_deviations(features, feature, features.squared_deviations, child)
     post(tree, feature)
@@ -242,14 +242,14 @@ def _split(tree: Nodes, node: int) -> int:
     if tree.parents[tree.capacity + node] < 0:
         root = tree.tally[ROOT] = _new_node(tree, tree.levels[node] + 1)
         tree.children[root, 0] = tree.capacity + node
-        _take_first(tree, root, np.int32(1))
-    parent = np.int64(tree.parents[tree.capacity + node])
-    sibling = _new_node(tree, np.int64(tree.levels[node]))
+        _take_first(tree, root, signed(1))
+    parent = signed(tree.parents[tree.capacity + node])
+    sibling = _new_node(tree, signed(tree.levels[node]))
     for slot in range(staying, count):
         tree.children[sibling, slot - staying] = children[slot]
     _adopt(tree, parent, tree.capacity + sibling)
     for half, size in ((node, staying), (sibling, count - staying)):
-        _take_first(tree, half, np.int32(size))
+        _take_first(tree, half, size)
         _sum_children(tree, half)
         tree.stale[tree.capacity + half] = True
     return int(parent)

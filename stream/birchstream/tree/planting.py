@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchstream.arrays import Floats, Indices, Labels, Singles
+from birchstream.arrays import Floats, Indices, Labels, Singles, signed
 from birchstream.jit import inline_kernel, tight_kernel
 from birchstream.simd import LANES
 from birchstream.summary import Summary
@@ -89,7 +89,7 @@ def planted_height(count: int, like: Nodes) -> int:
 @tight_kernel
 def _grow(tree: Nodes, space: _Workspace, usual: Floats, most: Indices) -> None:
     """Give each node its children, breadth first."""
-    node = np.int64(0)  # A plain 0 would compile the callees twice.
+    node = signed(0)
     while node < tree.tally[NODES]:
         start, stop, level = space.runs[node, 0], space.runs[node, 1], tree.levels[node]
         if level == 0:
