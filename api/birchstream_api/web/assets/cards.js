@@ -1,0 +1,77 @@
+// Clusters in words: the list beside the map, and a card for each.
+
+import { chip, tinted } from "./colours.js";
+import { element } from "./dom.js";
+import { amount, clusterName, counted, percent, wholePercent } from "./wording.js";
+
+const ORDINARY = "Near the overall means";
+
+export function clusterList({ clusters, result }, picked) {
+  const clustered = clusters.reduce((sum, { share }) => sum + share, 0);
+  const size = clusters.reduce((sum, cluster) => sum + cluster.size, 0);
+  const noise = { id: -1, share: clustered ? (result.noise * clustered) / size : 1 };
+  const rows = result.noise ? [...clusters, noise] : clusters;
+  const largest = Math.max(...rows.map(({ share }) => share));
+  return rows.map(({ id, share, traits }) => {
+    const summary = traits?.map((trait) => `${trait.column} ${trait.direction}`).join(", ") ?? "Noise, in no cluster";
+    return element(
+      "button.cluster",
+      { "data-cluster": id, "aria-pressed": String(id === picked), style: tinted(id), title: summary },
+      chip(id),
+      element("span.summary", summary || ORDINARY),
+      element("span.share", percent(share)),
+      bar(share / largest),
+    );
+  });
+}
+
+/** `sizesAreRows` is false if they are weights, as in a stream that forgets. */
+export function card(cluster, sizesAreRows) {
+  const { id, size, share, traits, common_values: common, typical } = cluster;
+  return element(
+    "article.card",
+    { style: tinted(id) },
+    element(
+      "header",
+      chip(id),
+      element("h3", clusterName(id)),
+      element("span.muted", sizesAreRows ? counted(size, "row") : `weight ${amount(size)}`),
+      element("span.share", percent(share)),
+    ),
+    element("h4", "Set apart by"),
+    traits.length ? element("ul", traits.map(traitLine)) : element("p.muted", ORDINARY),
+    common.length > 0 && [element("h4", "Common values"), element("ul", common.map(commonLine))],
+    typical.length > 0 && element("details", element("summary", "Typical rows"), typicalTable(typical)),
+  );
+}
+
+function bar(share) {
+  return element("span.bar", { style: `--filled: ${100 * share}%` });
+}
+
+function traitLine({ column, direction, text }) {
+  const [, value, overall] = text.match(/: (\S+) against (\S+) overall$/);
+  return element(
+    "li.fact",
+    element("span.name", { title: column }, column),
+    " ",
+    element(`span.direction.${direction}`, direction),
+    " ",
+    element("span.figures", element("b", value), ` against ${overall}`),
+  );
+}
+
+function commonLine({ column, value, share, overall }) {
+  return element(
+    "li.fact",
+    element("span.name", { title: `${column}: ${value}` }, element("span.muted", column), " ", value),
+    " ",
+    element("span.figures", element("b", wholePercent(share)), ` against ${wholePercent(overall)}`),
+  );
+}
+
+function typicalTable(lines) {
+  const row = ([name, ...cells]) =>
+    element("tr", element("th", { scope: "row" }, name), cells.map((cell) => element("td", cell)));
+  return element("div.scroll", { tabindex: 0 }, element("table.typical", element("tbody", lines.map(row))));
+}
