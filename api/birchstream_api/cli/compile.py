@@ -3,6 +3,7 @@
 import argparse
 import logging
 import time
+from importlib import import_module
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -10,8 +11,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from birchstream.files.warmup import compile_everything
-
     start = time.perf_counter()
-    compile_everything()
+    for package in ("methods", "tables", "density"):
+        import_module(f"birchstream.{package}.warmup").compile_kernels()
     logging.getLogger("birchstream").info("Ready, after %.1f s.", time.perf_counter() - start)

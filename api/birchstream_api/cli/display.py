@@ -3,25 +3,25 @@
 import json
 import logging
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 import numpy as np
-from rich import box
-from rich.console import Console
+from rich.cells import cell_len
+from rich.console import Console, Group
 from rich.table import Table
 from rich.text import Text
 
 from birchstream.result import Cluster, CommonValue, Result
 from birchstream.tables.locations import shown
-from birchstream_api.cli.wording import clipped, counted, number, percent, printable
+from birchstream_api.cli.wording import clipped, counted, number, numbers, percent, printable
 
 if TYPE_CHECKING:
     from birchstream.files.predict import Prediction
 
 _MOST_CLUSTERS, _MOST_EXPLAINED, _MOST_NAMES = 50, 12, 16
-_NAME_WIDTH, _PIPED_WIDTH = 24, 120
+_NAME_WIDTH, _PIPED_WIDTH = 24, 160
 _METHODS = {
     "kmeans": "k-means",
     "bisecting": "bisecting k-means",
@@ -37,12 +37,13 @@ def show_result(result: Result, as_json: bool, written: Iterable[str]) -> None:
         _print_json(result)
     else:
         console = _console()
-        console.print(Text(_headline(result), "bold"))
-        console.print(_facts(result))
+        parts: list[Text | Table] = [Text(_headline(result), "bold"), _facts(result)]
         if result.clusters:
-            console.line()
-            console.print(_centres(result, console.width))
-            console.print(_explanations(result))
+            parts += [Text(), *_centres(result, console.width), _explanations(result, console.width)]
+        for segments in console.render_lines(Group(*parts), pad=False):
+            line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+            line.rstrip()
+            console.print(line, soft_wrap=True)
     _close(result.warnings, written)
 
 
@@ -83,7 +84,7 @@ def _close(warnings: Sequence[str], written: Iterable[str]) -> None:
 
 def _headline(result: Result) -> str:
     method = _METHODS.get(result.method, f"{result.method} clustering")
-    how = f", k chosen by {result.k_choice.rule}" if result.k_choice else ""
+    how = f", -k {result.k_choice.rule}" if result.k_choice else ""
     how += f", eps {result.eps:.6g}" if result.eps else ""
     how += f", {result.metric} metric" if result.metric != "euclidean" else ""
     return f"{counted(result.k, 'cluster')} in {counted(result.rows, 'row')} ({method}{how})"
@@ -104,7 +105,7 @@ def _facts(result: Result) -> Table:
     if result.noise:
         facts["Noise"] = f"{counted(result.noise, 'row')} in no cluster (label -1)"
     facts["Driven by"] = _drivers(result)
-    scores = [f"SSE {result.sse:.6g}"]
+    scores = [f"SSE {number(result.sse)}"]
     scores += [f"silhouette {result.silhouette:.2f} (1 is best)"] if result.silhouette is not None else []
     scores += ["figures are those of the summary"] if result.basis == "summary" else []
     facts["Quality"] = ", ".join(scores)
@@ -140,69 +141,73 @@ def _drivers(result: Result) -> str:
     )
 
 
-def _centres(result: Result, width: int) -> Table:
+def _centres(result: Result, width: int) -> Iterator[Text]:
     """A line for each cluster, with as many columns as fit: those that part the clusters most."""
     clusters = result.clusters[:_MOST_CLUSTERS]
-    cells = {
-        -3: ["Cluster", *(str(cluster.id) for cluster in clusters)],
-        -2: ["Size", *(number(cluster.size) for cluster in clusters)],
-        -1: ["Share", *(percent(cluster.share) for cluster in clusters)],
-    }
-    for column in np.argsort(-_separation(result), kind="stable"):
-        means = [cluster.center[column] for cluster in clusters]
-        spread = float(np.std(means)) if np.ptp(means) > 1e-12 * np.abs(means).max() else 0.0
-        texts = [clipped(result.columns[column], _NAME_WIDTH), *(number(mean, spread) for mean in means)]
-        if sum(max(map(len, shown)) + 2 for shown in [*cells.values(), texts]) > width:
-            break
-        cells[column] = texts
-    table = Table(
-        box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), pad_edge=False, show_edge=False, caption_justify="left"
-    )
-    columns = [cells[column] for column in sorted(cells)]
-    for header, *_ in columns:
-        table.add_column(header, justify="right", no_wrap=True)
-    for _, row in zip(clusters, zip(*(texts[1:] for texts in columns), strict=True), strict=True):
-        table.add_row(*row)
-    hidden = [
-        (len(result.columns) + 3 - len(cells), "more column"),
-        (result.k - len(clusters), "more cluster"),
+    counts = [
+        _aligned("Cluster", [str(cluster.id) for cluster in clusters]),
+        _aligned("Size", [number(cluster.size) for cluster in clusters]),
+        _aligned("Share", [percent(cluster.share) for cluster in clusters]),
     ]
-    rest = " and ".join(counted(*part) for part in hidden if part[0])
-    table.caption = "Means, in the data's units." + (f" --json has {rest}." if rest else "")
-    return table
+    means: dict[int, list[str]] = {}
+    for column in np.argsort(-_separation(result), kind="stable"):
+        values = numbers([cluster.center[column] for cluster in clusters])
+        cells = _aligned(clipped(result.columns[column], _NAME_WIDTH), values)
+        if sum(len(taken[-1]) + 2 for taken in [*counts, *means.values()]) + len(cells[-1]) > width:
+            break
+        means[column] = cells
+    header, *lines = map("  ".join, zip(*counts, *(means[column] for column in sorted(means)), strict=True))
+    yield Text(header, "bold")
+    yield from map(Text, lines)
+    hidden = {"more column": len(result.columns) - len(means), "more cluster": result.k - len(clusters)}
+    rest = " and ".join(counted(count, noun) for noun, count in hidden.items() if count)
+    yield Text("Means, in the data's units." + (f" --json has {rest}." if rest else ""), "dim")
 
 
-def _explanations(result: Result) -> Table:
-    grid = _grid()
+def _aligned(header: str, cells: list[str]) -> list[str]:
+    width = max(map(cell_len, [header, *cells]))
+    return [" " * (width - cell_len(cell)) + cell for cell in [header, *cells]]
+
+
+def _explanations(result: Result, width: int) -> Table:
+    grid, room = _grid(), width - len("Cluster 10  ")
     for cluster in result.clusters[:_MOST_EXPLAINED]:
-        lines = [Text(printable(trait.text)) for trait in cluster.traits[:3]] or [
-            Text("near the overall means")
-        ]
-        lines += [Text(common) for common in [_commonest(cluster.common_values)] if common]
+        lines = [printable(trait.text) for trait in cluster.traits[:3]] or ["no number stands out"]
+        text = Text("\n".join(lines + _favourites(cluster.common_values)))
         if cluster.typical_rows:
-            lines.append(Text(_typical(cluster, result), "dim", no_wrap=True, overflow="ellipsis"))
+            text.append("\n" + _typical(cluster, result, room), "dim")
         grid.add_row()
-        grid.add_row(Text(f"Cluster {cluster.id}", "bold"), Text("\n").join(lines))
+        grid.add_row(Text(f"Cluster {cluster.id}", "bold"), text)
+    if result.k > _MOST_EXPLAINED:
+        grid.add_row()
+        grid.add_row("", Text("--json and --report explain the other clusters.", "dim"))
     return grid
 
 
-def _commonest(values: Sequence[CommonValue]) -> str:
-    """For each text column, the value that the cluster favours most."""
-    best: dict[str, CommonValue] = {}
+def _favourites(values: Sequence[CommonValue]) -> list[str]:
+    """For each text column, the value that the cluster favours most, if it favours any."""
+    best: dict[str, str] = {}
     for value in sorted(values, key=lambda value: value.overall - value.share):
-        best.setdefault(value.column, value)
-    return "; ".join(
-        f"{clipped(value.column, _NAME_WIDTH)} {clipped(value.value, _NAME_WIDTH)}: {value.share:.0%} against {value.overall:.0%}"
-        for value in list(best.values())[:3]
-    )
+        if value.share >= value.overall + 0.1:
+            name = f"{clipped(value.column, _NAME_WIDTH)} {clipped(value.value, _NAME_WIDTH)}"
+            best.setdefault(value.column, f"{name}: {value.share:.0%} against {value.overall:.0%} overall")
+    return list(best.values())[:3]
 
 
-def _typical(cluster: Cluster, result: Result) -> str:
-    """The most typical row, starting with the columns that the table of means lacks."""
-    row = sorted(cluster.typical_rows[0].items(), key=lambda item: item[0] in result.columns)
-    return "typical row: " + ", ".join(
-        f"{clipped(name, _NAME_WIDTH)}={_cell(value)}" for name, value in row[:8]
+def _typical(cluster: Cluster, result: Result, width: int) -> str:
+    """As much of the most typical row as fits a line, starting with what was not measured."""
+    row = cluster.typical_rows[0]
+    names = [name for name in row if result.left_out.get(name) != "constant"] or list(row)
+    first, *cells = (
+        f"{clipped(name, _NAME_WIDTH)}={_cell(row[name])}"
+        for name in sorted(names, key=lambda name: name in result.columns)
     )
+    line = f"typical row: {first}"
+    for cell in cells:
+        if cell_len(f"{line}, {cell}, …") > width:
+            return f"{line}, …"
+        line += f", {cell}"
+    return line
 
 
 def _cell(value: Any) -> str:

@@ -60,10 +60,11 @@ def _shape(option: Option) -> dict[str, Any]:
     if kind in (bool, bool | None):
         action = "store_true" if option.default is False else argparse.BooleanOptionalAction
         return {"action": action, "default": None}
-    if get_origin(kind) is Literal:
-        return {"metavar": "|".join(get_args(kind))}
     info = msgspec.inspect.type_info(kind)
     first = info.types[0] if isinstance(info, msgspec.inspect.UnionType) else info
+    if isinstance(first, msgspec.inspect.LiteralType) and option.name not in _PLACEHOLDERS:
+        words = get_args(kind if get_origin(kind) is Literal else get_args(kind)[0])
+        return {"metavar": "|".join(words)}
     by_type = {msgspec.inspect.IntType: "N", msgspec.inspect.FloatType: "X"}
     return {"metavar": _PLACEHOLDERS.get(option.name) or by_type.get(type(first), option.name.upper())}
 

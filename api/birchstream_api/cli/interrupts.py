@@ -17,7 +17,7 @@ class Interrupted(KeyboardInterrupt):
 
 @contextmanager
 def stopping_on_signals() -> Iterator[None]:
-    """Within the block, each of the signals raises `Interrupted`. One that is ignored, as by nohup, stays so."""
+    """In the block, each signal raises `Interrupted`. One that is ignored, as by nohup, stays so."""
     numbers = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
     previous = {
         number: signal.signal(number, _stop)

@@ -1,8 +1,11 @@
 """The `birchstream` command. Each subcommand is a module with `configure(parser)` and `run(args)`."""
 
 import argparse
+import atexit
+import gc
 import logging
 import os
+import platform
 import signal
 import sys
 from collections.abc import Sequence
@@ -23,31 +26,53 @@ COMMANDS = {
     "compile": "compile the inner loops now, not on first use",
 }
 
+_log = logging.getLogger("birchstream")
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     args = _parse(arguments)
-    log = logging.getLogger("birchstream")
-    log.handlers, log.propagate = [_Notices()], False
-    log.setLevel(logging.INFO)
+    if argv is None:
+        _tune_process()
+    handlers, level = _log.handlers, _log.level
+    _log.handlers = [_Notices()]
+    _log.setLevel(logging.INFO)
+    try:
+        return _run(arguments[0], args)
+    finally:
+        _log.handlers = handlers
+        _log.setLevel(level)
+
+
+def _run(command: str, args: argparse.Namespace) -> int:
     try:
         with stopping_on_signals():
-            status: int | None = _module(arguments[0]).run(args)
+            status: int | None = _module(command).run(args)
             sys.stdout.flush()
     except BirchstreamError as error:
-        log.error("%s", error)
+        _log.error("%s", error)
         return 1
     except MemoryError:
-        log.error("Out of memory. Give the job a smaller budget with --max-entries or --memory.")
+        _log.error("Out of memory. Give the job a smaller budget with --max-entries or --memory.")
         return 1
     except Interrupted as stop:
-        log.info("Stopped.")
+        _log.info("Stopped.")
         return 128 + stop.number
     except BrokenPipeError:
         # As in `birchstream … | head`. Python flushes once more at exit, which must not fail too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     return status or 0
+
+
+def _tune_process() -> None:
+    """Settings for the whole process, which a library may not choose for its host."""
+    # Importing numba makes many objects and no garbage. Collecting them, there and at exit, takes 0.3 s.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    if (sys.platform, platform.machine()) == ("linux", "x86_64"):
+        # When batches pass between threads, Arrow's default allocator holds some 70 MB more.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
 
 
 def _module(command: str) -> Any:
@@ -73,7 +98,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         commands.add_parser(name, help=text)
     parser.parse_args(arguments)
     parser.print_help(sys.stderr)
-    parser.exit(2)
+    raise SystemExit(2)
 
 
 class _Parser(argparse.ArgumentParser):

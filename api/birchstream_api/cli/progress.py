@@ -18,7 +18,9 @@ def progress_bar() -> Iterator[Callable[[str, int, int | None], None]]:
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
     columns = (TextColumn("{task.description:<12}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, refresh_per_second=5, redirect_stdout=False
+    ) as bar:
         current, task = "", bar.add_task("Starting", total=None)
 
         def show(stage: str, done: int, total: int | None) -> None:

@@ -1,6 +1,8 @@
 """Values as the terminal shows them."""
 
 import math
+import statistics
+from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
@@ -17,16 +19,23 @@ def counted(count: float, noun: str) -> str:
     return f"{number(count)} {noun}{'' if count == 1 else 's'}"
 
 
-def number(value: float, spread: float = 0.0) -> str:
-    """Three or more digits: enough to show a tenth of the `spread` between this value and its like."""
-    size = abs(value)
-    if isinstance(value, int) or not size:
-        return f"{value:,.0f}" if not size else f"{value:,}"
-    lead = math.floor(math.log10(size))
-    digits = min(max(3, lead - math.floor(math.log10(spread)) + 2 if spread else 0), 15)
-    if not -5 < lead < 12:
-        return f"{value:.{digits}g}"
-    return f"{value:,.{max(digits - 1 - lead, 0)}f}"
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= value < 1e15 else f"{value:.4g}"
+
+
+def numbers(values: Sequence[float]) -> list[str]:
+    """A column of numbers, all with the same decimals: enough to tell them apart."""
+    largest, span = max(map(abs, values)), max(values) - min(values)
+    if not largest:
+        return ["0"] * len(values)
+    # One far value must not round the others away, so the usual gap from the middle one counts too.
+    middle = statistics.median(values)
+    usual = statistics.median(abs(value - middle) for value in values)
+    detail = next(size for size in (min(10 * usual, span), span, largest) if size > 1e-12 * largest)
+    last = math.floor(math.log10(min(detail, largest))) - 2
+    if largest >= 1e12 or last < -8:
+        return [f"{value:.{math.floor(math.log10(largest)) - last}e}" for value in values]
+    return [f"{value:z,.{max(-last, 0)}f}" for value in values]
 
 
 def percent(share: float) -> str:

@@ -12,6 +12,7 @@ from birchstream.files.options import JobSettings
 from birchstream.files.outputs import Outputs
 from birchstream.files.passes import Plan, Tick, Write, output_schema
 from birchstream.tables.source import Source
+from birchstream.tables.splice import Originals
 from birchstream.tables.writers import ROW_GROUP_BYTES, open_writer
 
 Progress = Callable[[str, int, int | None], None]
@@ -44,6 +45,7 @@ class Job:
     def ticker(self, stage: str) -> Tick:
         """Start a pass over all the rows."""
         done = 0
+        pa.default_memory_pool().release_unused()  # Or the last pass's buffers add to this one's.
 
         def tick(rows: int) -> None:
             nonlocal done
@@ -54,7 +56,9 @@ class Job:
         return tick
 
     @contextmanager
-    def open_output(self, fields: Sequence[pa.Field] = ()) -> Iterator[Write | None]:
+    def open_output(
+        self, fields: Sequence[pa.Field] = (), originals: Originals | None = None
+    ) -> Iterator[Write | None]:
         """Gives the function that writes labelled rows, or None if there is no output."""
         settings = self.settings.outputs
         if settings.output is None:
@@ -66,6 +70,7 @@ class Job:
             settings.output,
             formula_guard=settings.formula_guard,
             group_bytes=self.group_bytes,
+            originals=originals,
         ) as writer:
             yield writer.write
         self.warn_of_formulas(writer.guarded)

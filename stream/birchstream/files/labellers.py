@@ -18,6 +18,8 @@ class Labelled(NamedTuple):
     squared_distances: Floats | None = None
     """To the cluster's centre, if they come for free."""
     extra: tuple[pa.Array, ...] = ()
+    ids: Labels | None = None
+    """The labels as they are written, if clusters have other names than their numbers."""
 
 
 class Labeller(Protocol):

@@ -8,6 +8,7 @@ from birchstream.files.tally import Tally
 from birchstream.methods.clustering import Clustering
 from birchstream.methods.table import cluster_summary
 from birchstream.summary import Summary
+from birchstream.tables.splice import Originals
 
 
 def cluster_locally(job: Job) -> Clustering:
@@ -38,5 +39,7 @@ def cluster_rows_summary(job: Job, summary: Summary) -> Clustering:
 
 def label_locally(job: Job, labeller: Labeller) -> Tally:
     """Label every row, and write the output if there is one."""
-    with job.open_output(labeller.fields) as write:
-        return label(job.source, job.plan, labeller, write, job.ticker("Labelling"))
+    to_parquet = job.settings.outputs.output and not job.outputs.is_text
+    originals = Originals.of(job.source) if to_parquet else None
+    with job.open_output(labeller.fields, originals) as write:
+        return label(job.source, job.plan, labeller, write, job.ticker("Labelling"), carry=not originals)

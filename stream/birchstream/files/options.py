@@ -22,11 +22,16 @@ from birchstream.tables.options import ReadSettings
 Text = Annotated[str, msgspec.Meta(min_length=1)]
 
 
-class OutputSettings(Settings, frozen=True, kw_only=True):
+class ForceSettings(Settings, frozen=True, kw_only=True):
+    """What happens to a file that is in the way."""
+
+    force: Annotated[bool, Doc("replace output files that exist", "output")] = False
+
+
+class OutputSettings(ForceSettings, frozen=True, kw_only=True):
     """Where labelled rows go."""
 
     output: Annotated[Text | None, Doc("write every row with its cluster, as .parquet, .csv or .tsv")] = None
-    force: Annotated[bool, Doc("replace output files that exist", "output")] = False
     label_column: Annotated[Text, Doc("the name of the column of labels", "output")] = "cluster"
     formula_guard: Annotated[
         bool, Doc("in CSV, put an apostrophe before text that a spreadsheet would run", "output")
@@ -86,7 +91,14 @@ JOB_GROUPS = (
     RunSettings,
 )
 PREDICT_GROUPS = (OutputSettings, ReadSettings, ThreadSettings)
-RECLUSTER_GROUPS = (MethodSettings, RescaleSettings, SaveSettings, TreeSettings, ThreadSettings)
+RECLUSTER_GROUPS = (
+    MethodSettings,
+    RescaleSettings,
+    SaveSettings,
+    ForceSettings,
+    TreeSettings,
+    ThreadSettings,
+)
 
 _TARGET_OPTIONS = ("output", "model", "report", "dendrogram")
 PATH_OPTIONS = (*_TARGET_OPTIONS, "temp_dir")

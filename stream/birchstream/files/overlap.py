@@ -10,7 +10,7 @@ from birchstream.threads import limit_threads, thread_count
 
 Item = TypeVar("Item")
 
-_DEPTH = 4
+_DEPTH = 2
 
 
 @contextmanager

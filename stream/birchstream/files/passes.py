@@ -1,5 +1,6 @@
 """The passes over rows. Each is a function of one source, which may be all the input or a worker's part."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -81,19 +82,23 @@ def label(
     write: Write | None = None,
     tick: Tick | None = None,
     explain: bool = True,
+    carry: bool = True,
 ) -> Tally:
-    """BIRCH's last phase: label each row, and add up the clusters. Reading, labelling and writing overlap."""
+    """BIRCH's last phase: label each row, and add up the clusters. Reading, labelling and writing overlap.
+
+    `write` gets the input's columns and the added ones or, without `carry`, only the added ones.
+    """
     text, shown = (plan.text_columns, plan.shown_columns) if explain else ((), ())
     tally = Tally(labeller.centres, plan.space, text, shown)
-    columns = None if write else list(dict.fromkeys([*plan.selection.read, *text, *shown]))
-    schema = output_schema(part.schema, plan, labeller.fields) if write else None
+    columns = None if write and carry else list(dict.fromkeys([*plan.selection.read, *text, *shown]))
+    schema = output_schema(part.schema if write and carry else pa.schema([]), plan, labeller.fields)
 
     def labelled(batches: Iterator[tuple[pa.RecordBatch, Batch]]) -> Iterator[pa.RecordBatch]:
         for records, batch in batches:
             found = labeller(batch, tally.rows + tally.skipped_rows)
             tally.add(records, batch, found)
-            added = _added_columns(found, batch.kept)
-            yield pa.RecordBatch.from_arrays(records.columns + added, schema=schema) if write else records
+            carried = records.columns if columns is None else []
+            yield pa.RecordBatch.from_arrays(carried + _added_columns(found, batch.kept), schema=schema)
 
     with ahead(_read(part, plan, columns)) as batches, ahead(labelled(batches), wanted=bool(write)) as done:
         for records in done:
@@ -115,7 +120,11 @@ def output_schema(schema: pa.Schema, plan: Plan, fields: Sequence[pa.Field] = ()
                 f"The input has a column {field.name!r}, which the output would replace.{advice}"
             )
         schema = schema.append(field)
-    return schema
+    # Spark, Avro and Iceberg keep their own list of the columns, which would hide the new ones.
+    kept = {
+        key: value for key, value in (schema.metadata or {}).items() if not re.search(rb"spark|schema", key)
+    }
+    return schema.with_metadata(kept)
 
 
 def _read(part: Source, plan: Plan, columns: Sequence[str] | None) -> Iterator[tuple[pa.RecordBatch, Batch]]:
@@ -133,7 +142,7 @@ def _empty_tree(space: Space, settings: TreeSettings) -> CFTree:
 
 def _added_columns(found: Labelled, kept: Mask | None) -> list[pa.Array]:
     """The labeller's columns, with null for each skipped row."""
-    columns = [from_numpy(found.labels), *found.extra]
+    columns = [from_numpy(found.labels if found.ids is None else found.ids), *found.extra]
     if kept is None:
         return columns
     places = from_numpy(np.maximum(np.cumsum(kept) - 1, 0), kept)

@@ -1,7 +1,8 @@
 """The file pipeline: choose columns and a scale, summarise, cluster, label, describe."""
 
+import dataclasses
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,8 +23,9 @@ from birchstream.methods.clustering import Clustering
 from birchstream.methods.describe import describe
 from birchstream.result import Result
 from birchstream.scaling import choose_scale
+from birchstream.settings import FeatureSettings
 from birchstream.space import Space
-from birchstream.tables.columns import SAMPLE_ROWS, choose_columns, only_carried
+from birchstream.tables.columns import SAMPLE_ROWS, Selection, choose_columns, only_carried
 from birchstream.tables.model_file import Model
 from birchstream.tables.source import Source, expand_inputs, open_source
 from birchstream.threads import limit_threads
@@ -75,7 +77,7 @@ def as_locations(inputs: Inputs) -> list[str]:
 def _prepare(source: Source, settings: JobSettings, outputs: Outputs, progress: Progress) -> Job:
     features, label_column = settings.features, settings.outputs.label_column
     progress("Sampling", 0, None)
-    selection = choose_columns(source, features, label_column)
+    selection = _choose_columns(source, features, label_column)
     space = Space.unscaled(tuple(selection.names), features.metric)
     if not isinstance(settings.method.init, str):
         validate(settings.method.init, columns=space.columns, skip_missing=False)
@@ -94,6 +96,17 @@ def _prepare(source: Source, settings: JobSettings, outputs: Outputs, progress: 
     )
 
 
+def _choose_columns(source: Source, features: FeatureSettings, label_column: str) -> Selection:
+    """What an earlier run added is no default feature, whatever this run calls its labels."""
+    added = {"cluster", "cluster_distance", f"{label_column}_distance"} - {label_column, features.weight}
+    earlier = [name for name in source.schema.names if name in added and features.columns is None]
+    features = msgspec.structs.replace(features, exclude=(*features.exclude, *earlier))
+    selection = choose_columns(source, features, label_column)
+    return dataclasses.replace(
+        selection, left_out=selection.left_out | dict.fromkeys(earlier, "from an earlier run")
+    )
+
+
 def _run(job: Job) -> tuple[Clustering, Tally]:
     if job.settings.run.scheduler or job.settings.method.method in ("dbscan", "minibatch"):
         from birchstream.files.parallel.jobs import run_parallel  # dask is slow to import.
@@ -107,6 +120,10 @@ def _describe(job: Job, clustering: Clustering, tally: Tally) -> Result:
     result = describe(
         clustering, rows=tally.rows, skipped_rows=tally.skipped_rows, groups=tally.groups, noise=tally.noise
     )
+    if tally.core is not None:
+        border = float(tally.groups.weights.sum()) - tally.core
+        count: Callable[[float], float] = float if job.plan.selection.weight else round
+        result = msgspec.structs.replace(result, core=count(tally.core), border=count(border))
     return msgspec.structs.replace(
         tally.explained(result),
         left_out=dict(job.plan.selection.left_out),

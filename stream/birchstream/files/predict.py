@@ -16,11 +16,11 @@ from birchstream.files.options import PREDICT_GROUPS, JobSettings
 from birchstream.files.outputs import Outputs
 from birchstream.files.passes import Plan
 from birchstream.files.pipeline import Inputs, Location, as_locations
-from birchstream.methods.clustering import Clustering
 from birchstream.methods.outliers import OutlierTest
+from birchstream.methods.rules import renumber
 from birchstream.tables.buffers import from_numpy
 from birchstream.tables.columns import Selection, check_hints
-from birchstream.tables.model_file import read_model
+from birchstream.tables.model_file import Model, read_model
 from birchstream.tables.source import expand_inputs, open_source
 from birchstream.threads import limit_threads
 
@@ -32,7 +32,7 @@ class Prediction(NamedTuple):
     skipped_rows: int
     outliers: int
     noise: int
-    sizes: list[int]
+    sizes: dict[int, int]
     warnings: list[str]
 
 
@@ -59,20 +59,23 @@ def predict_files(
         ) as source:
             weight = saved.weight if saved.weight in source.schema.names else None
             selection = Selection.named(source.schema, space.columns, weight)
-            check_hints(source, list(selection.read))
+            check_hints(source.hints, selection.read)
             job = Job(
                 source, Plan(selection, space, settings.tree, label_column), settings, outputs, progress
             )
-            judge = _Judge(saved.clustering, label_column)
+            judge = _Judge(saved, label_column)
             tally = label_locally(job, judge)
-    noise, *sizes = judge.counts.tolist()
+    noise, *counts = judge.counts.tolist()
+    sizes = dict(zip(judge.ids.tolist(), counts, strict=True))
     return Prediction(tally.rows, tally.skipped_rows, judge.outliers, noise, sizes, job.warnings)
 
 
 class _Judge:
     """A labeller that adds each row's distance and outlier flag, and counts as it goes."""
 
-    def __init__(self, clustering: Clustering, label_column: str) -> None:
+    def __init__(self, model: Model, label_column: str) -> None:
+        clustering = model.clustering
+        self.ids = np.array(model.ids or range(clustering.k), np.int32)
         self.centres = clustering.centres
         self.fields = (
             pa.field(f"{label_column}_distance", pa.float64()),
@@ -88,4 +91,5 @@ class _Judge:
         distances, flags = self._test.judge(batch.rows, found)
         self.outliers += int(np.count_nonzero(flags))
         self.counts += np.bincount(found.labels + 1, minlength=len(self.counts))
-        return Labelled(found.labels, extra=(from_numpy(distances), from_numpy(flags)))
+        extra = from_numpy(distances), from_numpy(flags)
+        return Labelled(found.labels, extra=extra, ids=renumber(found.labels, self.ids))

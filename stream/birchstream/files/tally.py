@@ -25,6 +25,8 @@ class Tally:
         self.rows = self.skipped_rows = 0
         self.noise = 0.0
         """The weight of the rows labelled as noise."""
+        self.core: float | None = None
+        """The weight of the core rows, which DBSCAN fills in."""
         self._features = empty_features(len(centres), space.n_features)
         self._centres, self._multipliers, self._shown = centres, space.multipliers, list(shown_columns)
         self._explained = min(len(centres), _MOST_EXPLAINED)

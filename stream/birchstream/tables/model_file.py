@@ -21,6 +21,7 @@ from birchstream.methods.clustering import Clustering
 from birchstream.settings import MAX_ENTRIES, Metric
 from birchstream.space import Space
 from birchstream.summary import Summary
+from birchstream.tables import footer
 from birchstream.tables.buffers import from_numpy, to_numpy
 from birchstream.tables.locations import open_file, reading, shown
 
@@ -28,6 +29,7 @@ FORMAT_VERSION = 1
 
 _HEADER_KEY, _CHECKSUM_KEY = b"birchstream", b"birchstream.crc32"
 _HEAVIEST_ENTRY = 1e50
+_UNCOMPRESSED, _FOOTER_BYTES_A_COLUMN = 0, 256
 _RowCount = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 
 
@@ -38,6 +40,8 @@ class Model:
     skipped_rows: int
     weight: str | None = None
     """The column that weighted the rows. `predict` skips a row that lacks its value, as `cluster` did."""
+    ids: tuple[int, ...] | None = None
+    """What `predict` calls each cluster, if not its own number. A stream's clusters have lasting ids."""
 
 
 class _Version(msgspec.Struct):
@@ -52,6 +56,7 @@ class _Header(_Version):
     skipped_rows: _RowCount
     weight: str | None
     clustering: dict[str, Any]
+    ids: tuple[Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)], ...] | None = None
 
 
 def write_model(model: Model, sink: str | os.PathLike[str] | IO[bytes]) -> None:
@@ -67,6 +72,7 @@ def write_model(model: Model, sink: str | os.PathLike[str] | IO[bytes]) -> None:
             model.skipped_rows,
             model.weight,
             clustering.to_stored(),
+            model.ids,
         )
     )
     arrays = [
@@ -87,7 +93,7 @@ def write_model(model: Model, sink: str | os.PathLike[str] | IO[bytes]) -> None:
         store_schema=False,
         write_page_checksum=True,
     ) as writer:
-        writer.write_table(table)
+        writer.write_table(table, row_group_size=MAX_ENTRIES)
         writer.add_key_value_metadata({_HEADER_KEY: header, _CHECKSUM_KEY: _checksum(header)})
 
 
@@ -99,7 +105,15 @@ def read_model(source: str | os.PathLike[str] | bytes, *, max_bytes: int | None 
             raise LimitError(f"{name} is a model of {file.size():,} bytes. The limit is {max_bytes:,}.")
         try:
             return _read(file)
-        except (pa.ArrowException, OSError, msgspec.MsgspecError, ValueError, RecursionError) as error:
+        except (
+            pa.ArrowException,
+            OSError,
+            msgspec.MsgspecError,
+            ValueError,
+            KeyError,
+            TypeError,
+            RecursionError,
+        ) as error:
             raise InputError(
                 f"{name} is not a usable birchstream model: {str(error).rstrip('.'):.200}."
             ) from error
@@ -126,7 +140,7 @@ def _read(file: pa.NativeFile) -> Model:
     if len(header.multipliers) != space.n_features or not parquet.schema_arrow.equals(_schema(space)):
         raise InputError("its columns are not those that its header names")
     space = Space(space.columns, space.metric, frozen(header.multipliers))
-    _check_size(parquet.metadata, file.size())
+    _check_size(file, parquet.metadata)
     table = parquet.read(use_threads=False)
     table.validate(full=True)
     weights, labels, set_aside, *features = (to_numpy(column.combine_chunks()) for column in table.columns)
@@ -136,7 +150,9 @@ def _read(file: pa.NativeFile) -> Model:
     if not ((labels >= NOISE) & (labels < MAX_ENTRIES)).all():
         raise InputError("a cluster number is out of range")
     clustering = Clustering.from_stored(header.clustering, summary, space, labels.copy())
-    return Model(clustering, header.rows, header.skipped_rows, header.weight)
+    if header.ids is not None and not len(header.ids) == len(set(header.ids)) == clustering.k:
+        raise InputError("it does not have one id for each cluster")
+    return Model(clustering, header.rows, header.skipped_rows, header.weight, header.ids)
 
 
 def _schema(space: Space) -> pa.Schema:
@@ -164,17 +180,21 @@ def _header(metadata: dict[bytes, bytes]) -> _Header:
     return msgspec.json.decode(stored, type=_Header)
 
 
-def _check_size(metadata: pq.FileMetaData, size: int) -> None:
-    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-    entries = sum(abs(group.num_rows) for group in groups)
-    if not 0 < entries <= MAX_ENTRIES or entries * 8 * (metadata.num_columns - 2) > size:
-        raise InputError(f"it claims {entries:,} entries in {size:,} bytes")
+def _check_size(file: pa.NativeFile, metadata: pq.FileMetaData) -> None:
+    """Reads the footer itself: on a damaged one, pyarrow's `RowGroupMetaData.column` aborts the process."""
+    text = sum(map(len, metadata.metadata.values()))
+    names = sum(len(name.encode()) for name in metadata.schema.names)
+    if footer.size(file) > text + 2 * names + _FOOTER_BYTES_A_COLUMN * (metadata.num_columns + 1):
+        raise InputError("another program has rewritten it")
+    groups = footer.items(footer.read(file), footer.GROUPS)
+    entries = sum(abs(group[footer.GROUP_ROWS].value) for group in groups)
+    if not 0 < entries <= MAX_ENTRIES or entries * 8 * (metadata.num_columns - 2) > file.size():
+        raise InputError(f"it claims {entries:,} entries in {file.size():,} bytes")
     for group in groups:
-        if group.num_columns != metadata.num_columns:
-            raise InputError("a row group lacks columns")
-        for chunk in map(group.column, range(group.num_columns)):
-            if chunk.compression != "UNCOMPRESSED" or chunk.num_values != group.num_rows:
-                raise InputError("another program has rewritten it")
+        chunks = [chunk[footer.CHUNK_DATA].value for chunk in footer.items(group, footer.CHUNKS)]
+        shapes = [(chunk[footer.VALUES].value, chunk[footer.CODEC].value) for chunk in chunks]
+        if shapes != [(group[footer.GROUP_ROWS].value, _UNCOMPRESSED)] * metadata.num_columns:
+            raise InputError("another program has rewritten it")
 
 
 def _check_entries(summary: Summary, space: Space) -> None:

@@ -1,5 +1,6 @@
 """Parquet and CSV writers that take record batches, in bounded memory."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +17,7 @@ from birchstream.errors import InputError
 from birchstream.tables.buffers import from_strings
 from birchstream.tables.destination import writing
 from birchstream.tables.locations import shown
+from birchstream.tables.splice import Originals, Splicer
 
 ROW_GROUP_BYTES = 16 << 20
 
@@ -40,7 +42,7 @@ def is_text_output(target: str) -> bool:
 class Writer:
     """Writes batches of one schema to one file."""
 
-    def __init__(self, encoder: "_ParquetEncoder | _CsvEncoder", target: str) -> None:
+    def __init__(self, encoder: "_Encoder", target: str) -> None:
         self._encoder, self._target = encoder, target
 
     @property
@@ -61,16 +63,24 @@ def open_writer(
     *,
     formula_guard: bool = True,
     group_bytes: int = ROW_GROUP_BYTES,
+    originals: Originals | None = None,
 ) -> Iterator[Writer]:
-    """Write to `path` in the format that `target` names. The file is complete only if the block succeeds."""
+    """Write to `path`, which is new or empty, in the format that `target` names.
+
+    With `originals`, which are for Parquet, batches hold only the columns of `schema` that those lack.
+    """
     text = _TEXT_NAME.search(shown(target)) if is_text_output(target) else None
-    encoder: _ParquetEncoder | _CsvEncoder
+    encoder: _Encoder
     with writing(target):
+        # Appending to the empty draft: ext4 makes the close of a truncated file wait for the disk.
+        file = pa.OSFile(os.fsencode(path), "ab")
         if text:
-            sink = pa.output_stream(path, _CODECS.get((text[2] or "").lower()), buffer_size=1 << 20)
+            sink = pa.output_stream(file, _CODECS.get((text[2] or "").lower()), buffer_size=1 << 20)
             encoder = _CsvEncoder(sink, schema, "\t" if text[1].lower() == "tsv" else ",", formula_guard)
+        elif originals:
+            encoder = Splicer(file, schema, originals)
         else:
-            encoder = _ParquetEncoder(path, schema, group_bytes)
+            encoder = _ParquetEncoder(file, schema, group_bytes)
     try:
         yield Writer(encoder, target)
         with writing(target):
@@ -86,8 +96,8 @@ class _ParquetEncoder:
 
     guarded = 0
 
-    def __init__(self, path: Path, schema: pa.Schema, group_bytes: int) -> None:
-        self._path, self._schema = path, schema
+    def __init__(self, sink: pa.NativeFile, schema: pa.Schema, group_bytes: int) -> None:
+        self._sink, self._schema = sink, schema
         # The footer is held in memory, and grows with columns times groups: wide tables get larger groups.
         self._group_bytes = group_bytes * min(1 + len(schema) // 200, 4)
         self._file: pq.ParquetWriter | None = None
@@ -107,6 +117,7 @@ class _ParquetEncoder:
     def close(self) -> None:
         if self._file is not None:
             self._file.close()
+        self._sink.close()
 
     def _flush(self) -> None:
         group = pa.Table.from_batches(self._batches, self._schema)
@@ -115,7 +126,7 @@ class _ParquetEncoder:
             choices = (
                 _encodings(group.slice(0, 1 + len(group) * _TRIAL_BYTES // self._bytes)) if large else {}
             )
-            self._file = pq.ParquetWriter(self._path, self._schema, write_batch_size=8192, **choices)
+            self._file = pq.ParquetWriter(self._sink, self._schema, write_batch_size=8192, **choices)
         if len(group):
             self._file.write_table(group)
         self._batches, self._bytes = [], 0
@@ -182,8 +193,11 @@ class _CsvEncoder:
         return pc.if_else(risky, pc.utf8_replace_slice(text, 0, 0, "'"), text)
 
 
+_Encoder = _ParquetEncoder | _CsvEncoder | Splicer
+
+
 def as_text(column: pa.Array) -> pa.Array:
-    """Any column as strings. Lists and records become JSON, and bytes that are not UTF-8 become \\x escapes."""
+    """Any column as strings. Lists and records become JSON, and bytes that are not UTF-8 are escaped."""
     try:
         return column.cast(pa.string())
     except pa.ArrowException:
