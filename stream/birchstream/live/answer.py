@@ -81,7 +81,8 @@ class Answer:
 
     def model(self) -> Model:
         tally, clustering = self.tally, self._required("make a model")
-        return Model(clustering, tally.rows, tally.skipped_rows, tally.settings.features.weight)
+        ids = tuple(self.ids.tolist())
+        return Model(clustering, tally.rows, tally.skipped_rows, tally.settings.features.weight, ids)
 
     @cached_property
     def _outlier_test(self) -> OutlierTest:

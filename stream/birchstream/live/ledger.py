@@ -5,9 +5,8 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-import msgspec
 import numpy as np
 
 from birchstream.arrays import frozen
@@ -30,9 +29,15 @@ from birchstream.live.state import (
 )
 from birchstream.live.store import CHECKPOINT, LOG, Store
 from birchstream.space import Space
+from birchstream.threads import thread_count
+
+Outcome = TypeVar("Outcome")
 
 # In seconds: how long a failed checkpoint is not tried again.
 _CHECKPOINT_PAUSE = 1.0
+# A record of this many values goes into the tree on a thread of its own, while the next is being written.
+_LARGE_RECORD = 50_000
+_spare_threads = threading.Semaphore(thread_count())
 
 
 class Post(NamedTuple):
@@ -51,6 +56,7 @@ class Ledger:
         self._limits, self._clock = limits, clock
         self._changing = threading.Lock()
         self._next_checkpoint = 0.0
+        self._insertion: threading.Thread | None = None
 
     @classmethod
     def recover(cls, store: Store, limits: Limits, clock: Callable[[], float]) -> "Ledger":
@@ -63,13 +69,13 @@ class Ledger:
                 if record.note.version > state.tally.version:
                     if record.note.version != state.tally.version + record.note.posts:
                         raise ValueError(f"the posts after version {state.tally.version} are missing")
-                    state.apply(record)
+                    state.apply(record)()
         return cls(store, state, limits, clock)
 
     def snapshot(self) -> Snapshot | None:
         """None if there are no rows. The writer waits only while the tree is copied."""
         with self._changing:
-            self._check_sound()
+            self._finish_insertion()
             tally, body = self.state.tally, self.state.body and self.state.body.copy()
         return body.into_snapshot(tally) if body else None
 
@@ -96,13 +102,13 @@ class Ledger:
         return outcomes
 
     def configure(self, options: Mapping[str, Any]) -> None:
-        self._check_sound()
+        self._finish_insertion()
         state = self.state.configured(options, self._limits)
         if state is not self.state:
             self._adopt(state)
 
     def merge(self, other: Snapshot, key: str | None) -> Receipt:
-        self._check_sound()
+        self._finish_insertion()
         fingerprint = fingerprint_of(other.tally.rows, other.summary.weights, other.summary.means)
         if key is not None and (earlier := self.state.keys.find(digest_of(key))):
             return earlier.receipt_for(fingerprint)
@@ -117,6 +123,7 @@ class Ledger:
         if self.damage or time.monotonic() < self._next_checkpoint:
             return False
         try:
+            self._finish_insertion()
             self._adopt(self.state)
         except (StorageError, DamagedStreamError) as error:
             logging.getLogger("birchstream").warning("%s", error)
@@ -135,17 +142,38 @@ class Ledger:
             self.state = state
 
     def _apply(self, record: Record) -> None:
+        self._finish_insertion()
         with self._changing:
-            try:
-                self.state.apply(record)
-            except Exception as error:
-                # Memory is now behind the log, so it must never be served or checkpointed.
-                self.damage = (
-                    f"Stream {self.store.name!r} is stopped after an internal error ({error!r}). "
-                    "Its rows are on disk. Restart the service to recover it."
-                )
-                logging.getLogger("birchstream").exception("%s", self.damage)
-                raise DamagedStreamError(self.damage) from error
+            insert = self._guarded(lambda: self.state.apply(record))
+            if record.batch.rows.size < _LARGE_RECORD or not _spare_threads.acquire(blocking=False):
+                self._guarded(insert)
+                return
+
+            def insert_aside() -> None:
+                with contextlib.suppress(DamagedStreamError):
+                    self._guarded(insert)
+                _spare_threads.release()
+
+            thread = threading.Thread(target=insert_aside, name="birchstream-insertion")
+            self._guarded(thread.start)
+            self._insertion = thread
+
+    def _finish_insertion(self) -> None:
+        if self._insertion:
+            self._insertion.join()
+        self._check_sound()
+
+    def _guarded(self, change: Callable[[], Outcome]) -> Outcome:
+        """If a stored change cannot be applied, memory is behind the log, and must not be served or saved."""
+        try:
+            return change()
+        except Exception as error:
+            self.damage = (
+                f"Stream {self.store.name!r} is stopped after an internal error ({error!r}). "
+                "Its rows are on disk. Restart the service to recover it."
+            )
+            logging.getLogger("birchstream").exception("%s", self.damage)
+            raise DamagedStreamError(self.damage) from error
 
     def _check_sound(self) -> None:
         if self.damage:
@@ -193,14 +221,12 @@ class _Group:
         return receipt
 
     def record(self, now: float) -> Record:
-        batches, batch = self.batches, self.batches[0]
-        if len(batches) > 1:
-            weights = None
-            if any(each.weights is not None for each in batches):
-                weights = frozen(
-                    np.concatenate([np.ones(len(b)) if b.weights is None else b.weights for b in batches])
-                )
-            batch = Batch(frozen(np.concatenate([each.rows for each in batches])), weights)
+        """Its rows are a copy, since callers may reuse their arrays as soon as they have a receipt."""
+        batches, weights = self.batches, None
+        if any(each.weights is not None for each in batches):
+            parts = [np.ones(len(each)) if each.weights is None else each.weights for each in batches]
+            weights = frozen(np.concatenate(parts))
+        batch = Batch(frozen(np.concatenate([each.rows for each in batches])), weights)
         version, width = self._state.tally.version + len(batches), batch.rows.shape[1]
         note = Note(version, len(batches), now, width, self._skipped, self._cursors, **self._first)
         return Record(note, batch, list(self._keys.values()))
@@ -211,7 +237,7 @@ def reading(name: str, file: str) -> Iterator[None]:
     """Report a failure to read a stream's file as damage."""
     try:
         yield
-    except (OSError, ValueError, IndexError, StorageError, msgspec.MsgspecError) as error:
+    except Exception as error:  # Whatever is wrong with one stream, the others must still open.
         why = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
         raise DamagedStreamError(
             f"Stream {name!r} is damaged, in streams/{name}/{file}: {why}. Its files are left as they are. "

@@ -43,6 +43,8 @@ class Member(msgspec.Struct, frozen=True):
     """What it would weigh by now if it had had no rows for the last `idle` half-lives."""
     idle: float = 0.0
     vanished: bool = False
+    is_speck: bool = False
+    """Whether it has always been too small for events to speak of."""
 
 
 class Head(msgspec.Struct, frozen=True):

@@ -1,7 +1,8 @@
 """What a stream knows, in memory: the same changes always make the same state. No files, and no threads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import msgspec
@@ -93,13 +94,13 @@ class State:
     body: "Body | None" = None
     """None until the first rows."""
 
-    def apply(self, record: Record) -> None:
+    def apply(self, record: Record) -> Callable[[], None]:
+        """Count a record in. Returns the slow part, its insertion, to be called before the body is used."""
         note, tally = record.note, self.tally
         if note.columns is not None and note.budget is not None:
             settings = tally.settings.updated({"columns": note.columns})
             tally = msgspec.structs.replace(tally, settings=settings, budget=note.budget)
         self.body = self.body or Body.empty(tally)
-        self.body.insert(record.batch, tally.settings, max(note.time, tally.time))
         self.keys.add(record.keys)
         self.tally = msgspec.structs.replace(
             tally,
@@ -110,6 +111,7 @@ class State:
             age=_age(tally, len(record.batch), note.time),
             cursors=_moved(tally.cursors, note.cursors),
         )
+        return partial(self.body.insert, record.batch, tally.settings, self.tally.time)
 
     def configured(self, options: Mapping[str, Any], limits: Limits) -> "State":
         """The state under new settings. This one is left as it was."""

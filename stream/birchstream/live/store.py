@@ -119,5 +119,6 @@ def _is_torn(log: bytes, start: int) -> bool:
             frames.decode(log, later)
             return False
     edges = range(start - start % _SECTOR, len(log), _SECTOR)
-    pieces = (log[max(edge, start) : edge + _SECTOR] for edge in edges)
-    return any(len(piece) >= frames.HEADER_SIZE and not piece.strip(b"\0") for piece in pieces)
+    # A few zeros at the very end are more likely a value.
+    pieces = (log[max(edge, start) : edge + _SECTOR] for edge in edges if len(log) - edge > 8)
+    return any(not piece.strip(b"\0") for piece in pieces)

@@ -119,7 +119,7 @@ class Stream:
         key: str | None = None,
         cursor: tuple[str, int] | None = None,
     ) -> Receipt:
-        """Store the rows, all or none, with the idempotency key and the cursor. `columns` names their columns."""
+        """Store the rows, all or none, with the key and the cursor. `columns` are the rows' own names."""
         return self._writer.post(Post(batch, columns, key, cursor))
 
     def append_async(
@@ -211,7 +211,7 @@ class Stream:
             return self._own, None
         self._shared.limits.check_method(given)
         with self._others_lock:
-            question = self._others[method] = self._others.pop(method, None) or _Question()
+            question = self._others[method] = self._others.pop(method, _Question())
             if len(self._others) > _CACHED_QUESTIONS:
                 self._others.popitem(last=False)
         return question, method

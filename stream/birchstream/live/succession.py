@@ -23,13 +23,17 @@ _FRINGE = 0.25
 _STARVED = 1.0
 # Clusters are apart if their means differ by this many times the sum of their deviations in that direction.
 _APART = 3.0
+# At the fringes of DBSCAN's clusters, specks come and go. They are below this share of the heaviest cluster.
+_SPECK = 0.01
+
+Change = tuple[EventType, list[int]]
 
 
 class Succession(NamedTuple):
     roster: Roster
     ids: Indices
     """By label."""
-    changes: list[tuple[EventType, list[int]]]
+    changes: list[Change]
 
 
 def succeed(roster: Roster, homes: Labels, clustering: Clustering) -> Succession:
@@ -42,7 +46,7 @@ def succeed(roster: Roster, homes: Labels, clustering: Clustering) -> Succession
     newcomers = np.flatnonzero(ids < 0).tolist()
     ids[newcomers] = roster.head.next_id + np.arange(len(newcomers))
 
-    changes: list[tuple[EventType, list[int]]] = []
+    changes: list[Change] = []
     absorbed: defaultdict[int, list[int]] = defaultdict(list)
     remains = [old for old, member in enumerate(members) if member.vanished and member.weight > 0]
     families = _families(roster, clustering, flows, heirs, newcomers)
@@ -62,7 +66,21 @@ def succeed(roster: Roster, homes: Labels, clustering: Clustering) -> Succession
 
     forebears = {new: members[old] for old, new in heirs.items()}
     successor = _next_roster(roster, homes, clustering, ids, forebears, remains)
-    return Succession(successor, ids, changes)
+    return Succession(successor, ids, _without_specks(changes, members, successor.head.members))
+
+
+def _without_specks(changes: list[Change], before: list[Member], after: list[Member]) -> list[Change]:
+    """A speck is born when it outgrows being one."""
+    specks = {member.id for member in (*before, *after) if member.is_speck}
+    grown = [member.id for member in after if member.id in specks and not member.is_speck]
+    told: list[Change] = []
+    for kind, ids in changes:
+        named = [each for each in ids if each not in specks]
+        if kind in ("born", "vanished") or ids[0] in specks:
+            told += [("born" if kind in ("born", "split") else "vanished", [each]) for each in named]
+        elif len(named) > 1:
+            told.append((kind, named))
+    return told + [("born", [each]) for each in grown]
 
 
 def _flows(roster: Roster, clustering: Clustering) -> Floats:
@@ -150,11 +168,13 @@ def _next_roster(
 ) -> Roster:
     """The new clusters by label, and then the vanished ones whose entries still have to be told apart."""
     groups, members = clustering.groups, []
+    least = _SPECK * groups.weights.max(initial=0.0) if clustering.settings.method == "dbscan" else 0.0
     columns = zip(groups.weights.tolist(), groups.means.tolist(), groups.spreads.tolist(), strict=True)
     for new, (weight, mean, spread) in enumerate(columns):
         forebear = forebears.get(new)
         unfed, idle = (min(forebear.unfed_weight, weight), forebear.idle) if forebear else (weight, 0.0)
-        members.append(Member(int(ids[new]), weight, mean, spread, unfed, idle))
+        is_speck = bool(weight < least) and (forebear is None or forebear.is_speck)
+        members.append(Member(int(ids[new]), weight, mean, spread, unfed, idle, is_speck=is_speck))
     landmarks = Landmarks.of(clustering, eligible=~np.isin(homes, remains))
     if remains:
         members += [msgspec.structs.replace(roster.head.members[old], vanished=True) for old in remains]
@@ -162,7 +182,9 @@ def _next_roster(
         places[remains] = clustering.k + np.arange(len(remains))
         moved = roster.landmarks._replace(owners=places[roster.landmarks.owners])
         kept = moved.owners >= 0
-        landmarks = Landmarks(*(np.concatenate([a, b[kept]]) for a, b in zip(landmarks, moved, strict=True)))
+        landmarks = Landmarks._make(
+            np.concatenate([a, b[kept]]) for a, b in zip(landmarks, moved, strict=True)
+        )
     next_id = max(roster.head.next_id, int(ids.max(initial=-1)) + 1)
     head = msgspec.structs.replace(roster.head, members=members, next_id=next_id, method=clustering.settings)
     return Roster(head, landmarks)

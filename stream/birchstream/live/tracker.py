@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from birchstream.arrays import frozen
+from birchstream.arrays import Labels, frozen
 from birchstream.live.answer import Answer
 from birchstream.live.errors import StorageError
 from birchstream.live.journal import JOURNAL, MAX_EVENTS, NEXT_ID, Journal
@@ -16,14 +16,16 @@ from birchstream.live.ledger import reading
 from birchstream.live.records import Event, HistoryPoint
 from birchstream.live.roster import Roster
 from birchstream.live.state import Snapshot
-from birchstream.live.succession import succeed
+from birchstream.live.succession import Succession, succeed
 from birchstream.methods.clustering import Clustering
 from birchstream.methods.rules import NearestRule
 from birchstream.methods.table import cluster_summary
 from birchstream.result import KChoice
+from birchstream.settings import MethodSettings
 
-# k-means moves a centre to another place only to gain this share of an average cluster's squared error.
-_WORTH_A_MOVE = 0.25
+_CARRIED_OVER = (
+    "These are the last clusters, updated by k-means: method {!r} found others that are no better."
+)
 
 
 class Tracker:
@@ -49,8 +51,8 @@ class Tracker:
         summary, faded = snapshot.summary, roster.faded(homes)
         if not (summary.set_aside | faded).all():
             snapshot = snapshot._replace(summary=replace(summary, set_aside=summary.set_aside | faded))
-        clustering = _steady_clustering(snapshot, previous or _as_remembered(self._roster, snapshot))
-        roster, ids, changes = succeed(roster, homes, clustering)
+        previous = previous or _as_remembered(self._roster, snapshot)
+        clustering, (roster, ids, changes) = _follow(snapshot, roster, homes, previous)
         answer = Answer.of(snapshot.tally, clustering, ids)
 
         # After a restart a version can be refreshed again, and readers may already have paged past it.
@@ -99,20 +101,35 @@ def _as_remembered(roster: Roster, snapshot: Snapshot) -> Clustering | None:
     return Clustering(clusters, snapshot.space, method, labels, rule, [], KChoice("auto", len(clusters), []))
 
 
-def _steady_clustering(snapshot: Snapshot, previous: Clustering | None) -> Clustering:
-    """With more centres than clusters, many answers are about as good. Of those, keep the last one."""
+def _follow(
+    snapshot: Snapshot, roster: Roster, homes: Labels, previous: Clustering | None
+) -> tuple[Clustering, Succession]:
+    """The method's answer, unless that changes ids for no real gain.
+
+    With more centres than clusters, many answers are about as good, and chance picks among them.
+    """
     summary, space, settings = snapshot.summary, snapshot.space, snapshot.tally.settings.method
-    if previous is not None and previous.settings != settings:
-        previous = None
+    previous = previous if previous and previous.settings == settings else None
     best = cluster_summary(summary, space, settings, previous)
-    searches = settings.uses("init") and isinstance(settings.init, str)
-    if previous is None or previous.k != best.k or not searches:
-        return best
-    still = msgspec.structs.replace(settings, k=best.k, local_search=False)
-    staying = cluster_summary(summary, space, still, replace(previous, settings=still))
-    if staying.k < best.k or _error(staying) > _error(best) * (1 + _WORTH_A_MOVE / best.k):
-        return best
-    return replace(best, labels=staying.labels, rule=staying.rule)
+    succession = succeed(roster, homes, best)
+    if not (succession.changes and previous and previous.k == best.k and _seeks_least_error(settings)):
+        return best, succession
+    rule = NearestRule.of_centres(frozen(previous.centres * space.multipliers), space.multipliers)
+    still = MethodSettings(k=best.k, local_search=False)
+    moved = cluster_summary(summary, space, still, replace(previous, settings=still, rule=rule))
+    # Halving a round cluster gains under 1/d of its error. A smaller gain than that is chance.
+    worthwhile = max(1 / space.n_features, 0.1) / best.k
+    if moved.k < best.k or _error(moved) > _error(best) * (1 + worthwhile):
+        return best, succession
+    notes = [] if settings.uses("init") else [_CARRIED_OVER.format(settings.method)]
+    kept = replace(moved, settings=settings, warnings=best.warnings + notes, k_choice=best.k_choice)
+    return kept, succeed(roster, homes, kept)
+
+
+def _seeks_least_error(settings: MethodSettings) -> bool:
+    if settings.method == "hierarchical":
+        return settings.linkage == "ward"
+    return isinstance(settings.init, str) and settings.method not in ("cure", "dbscan")
 
 
 def _error(clustering: Clustering) -> float:

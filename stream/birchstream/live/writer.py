@@ -28,7 +28,7 @@ _GROUP_BYTES = 8 * 2**20
 # What a queued post holds besides its rows.
 _POST_BYTES = 2048
 # A log is folded into its checkpoint at the first size, or sooner if all logs together could pass the second.
-_LOG_BYTES, _ALL_LOG_BYTES = 16 * 2**20, 256 * 2**20
+_LOG_BYTES, _ALL_LOG_BYTES = 32 * 2**20, 256 * 2**20
 
 
 class WriterPool:

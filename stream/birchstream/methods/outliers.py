@@ -6,7 +6,7 @@ A row is an outlier if the rule calls it noise, or if it fails either of two tes
   passes the 99.95th percentile of a gamma law that is fitted to the entries;
 - *in a gap*: no entry of the cluster is near it, by the entries' own spacing. This finds the hole of a ring.
 
-Outliers that are in the summary already are left out of both calibrations, up to 2 % of a cluster's weight.
+Outliers that are in the summary already are left out of both calibrations, up to a tenth of a cluster.
 """
 
 from dataclasses import dataclass
@@ -23,10 +23,11 @@ from birchstream.space import Space
 from birchstream.summary import Summary
 from birchstream.threads import map_ranges
 
-_SURELY_ORDINARY = 0.98
+# Shares of a cluster's weight.
+_CORE, _NEARLY_ALL = 0.9, 0.98
 _NORMAL_QUANTILE = 3.3
 # A fit takes in the entries up to this many times its limit, so that it grows into a long tail.
-_TAIL_STEP, _FITS = 1.3, 4
+_TAIL_STEP, _FITS = 1.3, 6
 # In many dimensions the fitted law is narrower than real data, whose columns are correlated within entries.
 _LEAST_LIMIT = 2.25
 # No column's variance counts as less than this share of the cluster's average.
@@ -63,13 +64,15 @@ class OutlierTest:
         order = order[(clustering.labels[order] >= 0) & (summary.weights[order] > 0)]
         labels, chosen = clustering.labels[order], summary[order]
         entries = Summary(chosen.weights, chosen.means * scale, chosen.squared_deviations * scale * scale)
+        spacing = _squared_spacing(entries, labels, clustering.k)
         with np.errstate(over="ignore", invalid="ignore"):
-            fit, ordinary = _fit(entries, labels, clustering.centres * scale)
-        return cls(clustering.space, fit, _support(entries[ordinary], labels[ordinary], clustering.k))
+            fit, ordinary = _fit(entries, labels, spacing, clustering.centres * scale)
+        support = _support(entries[ordinary], labels[ordinary], spacing[ordinary], clustering.k)
+        return cls(clustering.space, fit, support)
 
     def judge(self, features: Floats, assignment: Assignment) -> tuple[Floats, Mask]:
         """By row: the distance, in the metric, to the point that decided its label, and its flag."""
-        rows, labels = frozen(features), np.require(assignment.labels, np.int32, "CW")
+        rows, labels = frozen(features), np.require(assignment.labels, np.int32, ["C", "W"])
         flags = np.empty(len(rows), np.bool_)
 
         def flag(start: int, stop: int) -> None:
@@ -80,11 +83,11 @@ class OutlierTest:
         return self.space.from_euclidean(np.sqrt(assignment.squared_distances)), flags
 
 
-def _fit(entries: Summary, labels: Labels, centres: Floats) -> tuple[_Fit, Mask]:
+def _fit(entries: Summary, labels: Labels, spacing: Floats, centres: Floats) -> tuple[_Fit, Mask]:
     """The first test, and the entries that it was fitted to."""
     k, spreads = len(centres), entries.spreads
     offsets = np.square(entries.means - entries.grouped(labels, k).means[labels]).sum(axis=1)
-    ordinary = core = offsets <= _quantiles(offsets, entries.weights, labels, k)[labels]
+    ordinary = core = offsets <= _quantiles(offsets, entries.weights, labels, k, _CORE)[labels]
     # Weights need not be counts, and an entry without scatter is one observation, however heavy.
     observations = np.where(spreads.any(axis=1), np.maximum(entries.weights, 2), 1)
     counts = np.maximum(np.bincount(labels, observations, k), 1)
@@ -98,12 +101,25 @@ def _fit(entries: Summary, labels: Labels, centres: Floats) -> tuple[_Fit, Mask]
         shares = (entries.weights / groups.weights[labels])[ordinary]
         first = np.bincount(labels[ordinary], shares * expected[ordinary], k)
         second = np.bincount(labels[ordinary], shares * (expected**2 + variance)[ordinary], k)
-        limits = _limits(first, second, counts, entries.n_features)
+        limits = _limits(frozen(first), frozen(second), counts, entries.n_features)
         ordinary = core | (expected <= _TAIL_STEP * limits[labels])
-    # A small, distant part of a cluster, as when k is too low, is still a part of it.
-    farthest = np.zeros(k)
-    np.maximum.at(farthest, labels[core], (expected + np.sqrt(variance))[core])
-    return _Fit(frozen(means), frozen(deviations), frozen(np.maximum(limits, farthest))), ordinary
+    # What lies beyond is noise if it is sparse. If dense, it is a distant part, as when k is too low.
+    beyond = np.where(ordinary, 0.0, entries.weights)
+    dense = _dense(entries, labels, spacing, k)
+    has_part = np.bincount(labels, beyond * dense, k) >= np.bincount(labels, beyond, k) / 3
+    belongs = offsets <= _quantiles(offsets, entries.weights, labels, k, _NEARLY_ALL)[labels]
+    belongs = core | ((belongs | dense) & has_part[labels])
+    np.maximum.at(limits, labels[belongs], (expected + np.sqrt(variance))[belongs])
+    return _Fit(frozen(means), frozen(deviations), frozen(limits)), ordinary | belongs
+
+
+def _dense(entries: Summary, labels: Labels, spacing: Floats, k: int) -> Mask:
+    """The entries that are nearly as close and as heavy as those of the core, or are one row many times."""
+    weights = entries.weights
+    close = spacing <= 4 * _quantiles(spacing, weights, labels, k, _CORE)[labels]
+    heavy = weights >= _quantiles(weights, weights, labels, k, 1 - _CORE)[labels] / 10
+    dense: Mask = (close & heavy) | ((weights >= 5) & ~entries.squared_deviations.any(axis=1))
+    return dense
 
 
 def _deviations(variances: Floats, counts: Floats, means: Floats) -> Floats:
@@ -126,28 +142,35 @@ def _limits(first: Floats, second: Floats, counts: Floats, width: int) -> Floats
     return limits
 
 
-def _support(entries: Summary, labels: Labels, k: int) -> _Support:
-    """The second test. A cluster of a few entries has no shape to speak of, and so no gaps."""
+def _squared_spacing(entries: Summary, labels: Labels, k: int) -> Floats:
+    """By entry: the way to its neighbour, or its own radius. A few entries have no shape, and so no gaps."""
     spacing = np.full(len(entries), np.inf)
     starts = np.searchsorted(labels, np.arange(k + 1))
     for cluster in np.flatnonzero(np.diff(starts) >= 10):
         part = slice(starts[cluster], starts[cluster + 1])
         spacing[part] = Centres(entries.means[part]).nearest_other().squared_distances
-    spacing = np.maximum(spacing, np.square(entries.spreads).sum(axis=1))
-    squared_gaps = _GAP_IN_SPACINGS**2 * _quantiles(spacing, entries.weights, labels, k)
+    return frozen(np.maximum(spacing, np.square(entries.spreads).sum(axis=1)))
+
+
+def _support(entries: Summary, labels: Labels, spacing: Floats, k: int) -> _Support:
+    """The second test."""
+    # On a line, wide gaps come about by chance far more often.
+    squared_gaps = _GAP_IN_SPACINGS ** (2 if entries.n_features > 1 else 4) * _quantiles(
+        spacing, entries.weights, labels, k, _NEARLY_ALL
+    )
     near = spacing <= squared_gaps[labels]
     starts = np.searchsorted(labels[near], np.arange(k + 1))
     return _Support(frozen(entries.means[near]), starts, frozen(squared_gaps))
 
 
-def _quantiles(values: Floats, weights: Floats, labels: Labels, k: int) -> Floats:
-    """By cluster: the least value that covers the surely ordinary share of its weight."""
+def _quantiles(values: Floats, weights: Floats, labels: Labels, k: int, share: float) -> Floats:
+    """By cluster: the least value that covers this share of its weight."""
     order = np.lexsort((values, labels))
     totals = np.bincount(labels, weights, k)
     covered = np.cumsum((weights / totals[labels])[order])
     quantiles = np.full(k, np.inf)
     present = np.flatnonzero(totals)
-    quantiles[present] = values[order[np.searchsorted(covered, np.arange(len(present)) + _SURELY_ORDINARY)]]
+    quantiles[present] = values[order[np.searchsorted(covered, np.arange(len(present)) + share)]]
     return quantiles
 
 
