@@ -11,7 +11,7 @@ COPY stream /src/stream
 COPY api /src/api
 RUN pip install --no-cache-dir /src
 RUN useradd --uid 10001 --create-home birchstream \
-    && install -d -o birchstream -g birchstream /data /data/files /var/cache/birchstream
+    && install -d -o birchstream -g birchstream /data /data/files /data/tmp /var/cache/birchstream
 
 USER 10001
 WORKDIR /data

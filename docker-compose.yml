@@ -12,6 +12,8 @@ services:
     environment:
       BIRCHSTREAM_TOKEN: ${BIRCHSTREAM_TOKEN:?set BIRCHSTREAM_TOKEN to a long random text}
       BIRCHSTREAM_SCHEDULER: tcp://scheduler:8786
+      # Text inputs are parsed into a temporary file, which the workers must see.
+      TMPDIR: /data/tmp
     ports:
       - 127.0.0.1:8000:8000
     volumes:

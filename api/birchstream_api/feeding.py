@@ -1,9 +1,10 @@
 """Reading files for a stream. `birchstream send` and jobs choose and read columns alike."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from birchstream.batch import Batch
+from birchstream.errors import InputError
 from birchstream.live.options import STREAM_GROUPS
 from birchstream.live.records import StreamInfo
 from birchstream.settings import FeatureSettings
@@ -27,6 +28,16 @@ def stream_settings(options: Mapping[str, Any], selection: Selection) -> dict[st
     names = [name for group in STREAM_GROUPS for name in group.options() if name != "exclude"]
     given = {name: options[name] for name in names if options.get(name) is not None}
     return given | {"columns": list(selection.names), "weight": selection.weight}
+
+
+def check_rows(source: Source, selection: Selection, progress: Callable[[int], None]) -> None:
+    """Reading is far quicker than storing, and a bad row near the end must not leave half a file fed."""
+    usable = 0
+    for batch, end in read_batches(source, selection):
+        usable += len(batch)
+        progress(end)
+    if not usable:
+        raise InputError("No row has a value in every chosen column, so nothing was sent.")
 
 
 def read_batches(source: Source, selection: Selection, start: int = 0) -> Iterator[tuple[Batch, int]]:

@@ -37,7 +37,8 @@ def on_this_machine(variables, folder):
     """The image's variables and these, with the volume in `folder` and the server on loopback."""
     image = dict(pair.split("=") for line in instructions("ENV") for pair in line.split())
     del image["BIRCHSTREAM_CACHE"]
-    (folder / "files").mkdir(exist_ok=True)
+    for made in re.findall(r" /data/(\w+)", " ".join(instructions("RUN"))):
+        (folder / made).mkdir(exist_ok=True)
     moved = {name: re.sub("^/data", str(folder), value) for name, value in (image | variables).items()}
     return moved | {"BIRCHSTREAM_HOST": "127.0.0.1", "BIRCHSTREAM_PORT": "0"}
 
@@ -117,6 +118,6 @@ def test_a_job_runs_on_the_compose_files_workers(services, tmp_path):
         (tmp_path / "files" / "a.csv").write_text("x,y\n" + "".join(f"{x},{y}\n" for x, y in three_blobs()))
         body = {"input": "a.csv", "output": "b.parquet", "k": 3}
         job = finished(api.http, answer(api.http.post("/jobs", json=body), 202))
-        assert job["state"] == "done", job["error"]
+        assert job["state"] == "done", api.log
         assert len(pq.read_table(tmp_path / "files" / "b.parquet")["cluster"].unique()) == 3
         assert all(cluster.run(lambda dask_worker: dask_worker.state.executed_count).values())

@@ -117,6 +117,14 @@ def test_a_job_feeds_a_stream_with_its_own_columns(http, files, name, stream):
     assert job["result"]["clusters"][0]["center"] == pytest.approx([20, 2])
 
 
+def test_a_feed_with_a_bad_row_feeds_nothing(http, files, name, stream):
+    rows = three_blobs(300_000)
+    rows[-1, 0] = 1e200
+    np.save(files / f"{name}.npy", rows)
+    assert "299999" in finished(http, submit(http, input=f"{name}.npy", stream=name))["error"]
+    problem(http.get(stream), 404)
+
+
 def test_jobs_outlive_kills_and_can_be_cancelled(tmp_path):
     files, count = tmp_path / "files", 4_000_000
     rows = write_points(files / "large.parquet", count)
@@ -136,14 +144,16 @@ def test_jobs_outlive_kills_and_can_be_cancelled(tmp_path):
         waiting = submit(http, input="small.parquet")
         assert http.post("/jobs", json={"input": "small.parquet"}).status_code == 429
         assert answer(http.delete(f"/jobs/{waiting['id']}"))["state"] == "cancelled"
-        for stop in (server.kill, server.stop):
-            before = fed()
-            assert wait_until(lambda: fed() > before) and fed() < count  # noqa: B023
-            stop()
-            server.start()
+        wait_until(fed)
+        server.kill()
+        server.start()
+        assert finished(http, feed)["crashes"] == 1
         result = finished(http, feed)["result"]
         assert result["rows"] == count and result["columns"] == ["x", "y"]
         assert result["clusters"][0]["center"] == pytest.approx(rows.mean(axis=0), rel=1e-9)
+        wait_until(lambda: running(endless))
+        assert server.stop() == 0
+        server.start()
         wait_until(lambda: running(endless))
         answer(http.delete(f"/jobs/{endless['id']}"))
         assert finished(http, endless)["state"] == finished(http, waiting)["state"] == "cancelled"

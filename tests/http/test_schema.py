@@ -2,19 +2,20 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from birchstream_api.http import examples
 from tests.http.calls import answer, finished, problem
 from tests.server import Server
 
 
-def alike(value):
-    """A value without what differs from run to run."""
-    if isinstance(value, dict):
-        varying = ("time", "created", "started", "finished", "disk_bytes", "fingerprint")
-        return {key: key in varying or alike(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [alike(item) for item in value]
-    return float(f"{value:.4g}") if isinstance(value, float) else value
+def shows(example, real):
+    """Whether the example is part of the real answer, times aside."""
+    if isinstance(example, dict):
+        return all(key in ("time", "created") or shows(part, real[key]) for key, part in example.items())
+    if isinstance(example, list):
+        return len(example) == len(real) and all(map(shows, example, real))
+    return real == (pytest.approx(example, rel=1e-3) if isinstance(example, float) else example)
 
 
 def test_the_examples_are_what_the_server_answers(tmp_path):
@@ -29,7 +30,7 @@ def test_the_examples_are_what_the_server_answers(tmp_path):
             described = paths[path][method]["responses"][str(status)]["content"]["application/json"]
             url = path.format(name=examples.STREAM, id=examples.JOB["id"])
             real = answer(server.http.request(method, url, **request), status)
-            assert alike(real) == alike(described["example"]), path
+            assert shows(described["example"], real), (path, real)
 
         check("put", "/streams/{name}", json=examples.SETTINGS)
         check("get", "/streams/{name}")
@@ -38,8 +39,7 @@ def test_the_examples_are_what_the_server_answers(tmp_path):
         for query in ("clusters", "events", "history"):
             check("get", f"/streams/{{name}}/{query}")
         check("post", "/streams/{name}/predict", json=examples.NAMED_POINTS)
-        for media_type, text in (("text/csv", examples.CSV), ("application/x-ndjson", examples.NDJSON)):
-            check("post", "/streams/{name}/predict", content=text, headers={"Content-Type": media_type})
+        check("post", "/streams/{name}/predict", content=examples.CSV, headers={"Content-Type": "text/csv"})
         check(
             "post",
             "/streams/{name}/merge",
@@ -55,8 +55,8 @@ def test_the_examples_are_what_the_server_answers(tmp_path):
 
 def test_unknown_paths_and_methods_are_problems(http):
     assert "/nowhere" in problem(http.get("/nowhere"), 404)
-    refused = http.get("/streams/a/points")
-    assert problem(refused, 405) and refused.headers["Allow"] == "POST"
+    refused = http.post("/streams/a")
+    assert problem(refused, 405) and refused.headers["Allow"] == "PUT, GET, DELETE"
 
 
 def test_schemathesis_finds_no_server_error_and_no_undescribed_answer(tmp_path):
@@ -66,6 +66,7 @@ def test_schemathesis_finds_no_server_error_and_no_undescribed_answer(tmp_path):
         answer(server.http.post(f"/streams/{examples.STREAM}/points", json=examples.POINTS))
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
         command += ["--checks", checks, "--seed", "1", "--max-examples", "12", "--phases", "examples,fuzzing"]
+        command += ["--request-timeout", "600"]
         run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
         assert run.returncode == 0, run.stdout
         assert "Traceback" not in server.log

@@ -36,5 +36,8 @@ def _log_with_times(settings: ServerSettings) -> None:
     ours.handlers.clear()
     ours.propagate = True
     ours.setLevel(settings.log_level.upper())
+    if settings.log_level != "debug":
+        # The readers say what they inferred of each body, which would be a line for every request.
+        ours.addFilter(lambda record: not (record.threadName or "").startswith("birchstream-decoding"))
     if settings.access_log:
         logging.getLogger("uvicorn.access").setLevel(logging.INFO)

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from birchstream_api.http.problems import HttpError
 
 # These hold no data, and a browser must load them before it can be given the token.
-_OPEN_PATHS = frozenset({"/", "/docs", "/favicon.ico", "/healthz", "/openapi.json"})
+_OPEN_PATHS = frozenset({"/", "/access", "/docs", "/favicon.ico", "/healthz", "/openapi.json"})
 _OPEN_PREFIX = "/assets/"
 
 

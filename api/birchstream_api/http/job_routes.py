@@ -38,7 +38,7 @@ router = APIRouter(tags=["jobs"])
     "/jobs",
     **operation(
         Job,
-        examples.JOB,
+        examples.QUEUED_JOB,
         status=202,
         body=_BODY,
         parameters=[IDEMPOTENCY_KEY],
@@ -54,7 +54,7 @@ async def submit_job(request: Request) -> Response:
     return json_response(job, 202, {"Location": f"/jobs/{job.id}"})
 
 
-@router.get("/jobs", **operation(JobList, {"jobs": [examples.JOB], "enabled": True}))
+@router.get("/jobs", **operation(JobList, {"jobs": [examples.LISTED_JOB], "enabled": True}))
 async def list_jobs(request: Request) -> Response:
     """Every job, oldest first, without results."""
     jobs = service_of(request).jobs
@@ -67,7 +67,7 @@ async def get_job(request: Request, id: JobId) -> Response:
     return json_response(await service_of(request).storage.run(_jobs(request).get, id))
 
 
-@router.delete("/jobs/{id}", **operation(Job, examples.CANCELLED_JOB, failures=[404, 503, 507]))
+@router.delete("/jobs/{id}", **operation(Job, examples.JOB, failures=[404, 503, 507]))
 async def cancel_job(request: Request, id: JobId) -> Response:
     """Cancel a job. One that has ended stays as it is."""
     return json_response(await service_of(request).storage.run(_jobs(request).cancel, id))

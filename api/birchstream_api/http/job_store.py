@@ -8,7 +8,8 @@ from pathlib import Path
 
 import msgspec
 
-from birchstream.live.errors import DiskFullError, StorageError
+from birchstream.live.errors import StorageError
+from birchstream.live.journal import sqlite_errors
 from birchstream.result import Result
 from birchstream_api.replies import Job
 
@@ -38,7 +39,12 @@ class JobStore:
         """Every job without its result, oldest first."""
         with self._translated():
             rows = self._database.execute("SELECT record FROM jobs ORDER BY rowid")
-            return [msgspec.json.decode(record, type=Job) for (record,) in rows]
+            try:
+                return [msgspec.json.decode(record, type=Job) for (record,) in rows]
+            except msgspec.DecodeError as error:
+                raise StorageError(
+                    f"{self._path} is damaged ({error}). Move it away to start afresh."
+                ) from None
 
     def result(self, job: Job) -> Result | None:
         with self._translated():
@@ -63,9 +69,5 @@ class JobStore:
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
-        try:
-            with self._lock:
-                yield
-        except (OSError, sqlite3.Error, msgspec.DecodeError) as error:
-            full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
-            raise (DiskFullError if full else StorageError)(f"Cannot use {self._path}: {error}.") from None
+        with self._lock, sqlite_errors(f"use {self._path}"):
+            yield

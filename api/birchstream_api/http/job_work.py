@@ -4,23 +4,25 @@ import hashlib
 import os
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from birchstream.errors import InputError, LimitError
 from birchstream.files.options import JOB_GROUPS, JobSettings
 from birchstream.files.pipeline import run_job
 from birchstream.live.catalogue import Catalogue
-from birchstream.live.errors import BusyError, ConflictError
+from birchstream.live.errors import BusyError, ConflictError, DiskFullError
 from birchstream.live.options import STREAM_GROUPS, Limits, check_name
 from birchstream.result import Result
 from birchstream.settings import TreeSettings, refuse_unknown
 from birchstream.tables.options import ReadSettings
 from birchstream.tables.source import expand_inputs, open_source
-from birchstream_api.feeding import read_batches, select_columns, stream_settings
+from birchstream_api.feeding import check_rows, read_batches, select_columns, stream_settings
 from birchstream_api.http.confinement import Confinement
 from birchstream_api.http.problems import HttpError
 from birchstream_api.replies import Job
 
+Outcome = TypeVar("Outcome")
 Report = Callable[[str, int, int | None], None]
 FEED_GROUPS = (*STREAM_GROUPS, ReadSettings)
 # These name a place outside `--files`, which only the server's owner may choose.
@@ -82,28 +84,32 @@ class JobWork:
 
     def _feed(self, job: Job, name: str, inputs: list[str], report: Report) -> Result:
         """The stream stores the job's place with each batch, so a job that runs again goes on from there."""
-        with open_source(inputs, ReadSettings.pick(job.options)) as source:
+        read = ReadSettings.pick(job.options)
+        with open_source(inputs, read, progress=partial(report, "reading")) as source:
             stream = self._catalogue.find(name)
-            selection = select_columns(source, job.options, stream.info() if stream else None)
             done = stream.cursor(job.id) if stream else 0
             if done and self.fingerprint(job) != job.fingerprint:
                 raise InputError(
                     f"The input changed after {done:,} of its rows were fed, so the job stopped."
                 )
+            selection = select_columns(source, job.options, stream.info() if stream else None)
             if stream is None or not done:
+                check_rows(source, selection, lambda rows: report("checking", rows, source.rows))
                 stream, _ = self._catalogue.put(name, stream_settings(job.options, selection))
-            report("feeding", done, source.rows)
             for batch, end in read_batches(source, selection, done):
-                while done < end:
-                    try:
-                        stream.append(batch, selection.names, cursor=(job.id, end))
-                        done = end
-                    except BusyError:
-                        time.sleep(0.05)
-                    report("feeding", done, source.rows)
-        while True:
-            try:
-                return stream.clusters()
-            except BusyError:
-                time.sleep(0.05)
-                report("feeding", done, done)
+                report("feeding", done, source.rows)
+                append = partial(stream.append, batch, selection.names, cursor=(job.id, end))
+                _when_there_is_room(append, partial(report, "waiting for room", done, source.rows))
+                done = end
+        report("clustering", done, done)
+        return _when_there_is_room(stream.clusters, partial(report, "waiting for room", done, done))
+
+
+def _when_there_is_room(work: Callable[[], Outcome], report: Callable[[], None]) -> Outcome:
+    """A feed waits out a full queue or disk: if it failed, sending it again would repeat its rows."""
+    while True:
+        try:
+            return work()
+        except (BusyError, DiskFullError):
+            report()
+            time.sleep(0.2)

@@ -67,7 +67,7 @@ class Jobs:
                 self._store.remove(old)
                 del self._jobs[old.id]
             self._commit(job)
-        _log.info("Job %s is queued.", job.id)
+        _log.info("Job %s: queued.", job.id)
         return job
 
     def cancel(self, job_id: str) -> Job:
@@ -165,7 +165,7 @@ class Jobs:
                 _log.error("Job %s could not be recorded as %s. %s", job_id, state, failure)
                 self._jobs[job_id] = replace(job, result=result)
                 self._changed.notify_all()
-        _log.info("Job %s is %s. %s", job_id, state, error or "")
+        _log.info("Job %s: %s.%s", job_id, state, f" {error!r}" if error else "")
 
 
 def _new_job(body: dict[str, Any], job_id: str) -> Job:

@@ -28,7 +28,7 @@ _BODY = {
         },
         "examples": {"rows": {"value": examples.POINTS}, "named": {"value": examples.NAMED_POINTS}},
     },
-    NDJSON: {"schema": {"type": "string"}, "example": examples.NDJSON},
+    NDJSON: {"schema": {"type": "string", "description": "One row of JSON a line."}},
     CSV: {"schema": {"type": "string"}, "example": examples.CSV},
     ARROW: _BINARY,
     PARQUET: _BINARY,

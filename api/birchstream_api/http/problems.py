@@ -59,10 +59,16 @@ def problem_response(error: Exception) -> Response:
 
 
 async def handle_failure(request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        detail = f"There is no {request.method} {request.scope['path']:.200}. /docs lists the calls."
-        return _response(error.status_code, detail, error.headers)
-    return problem_response(error)
+    """The router's own refusals are of a path or a method."""
+    if not isinstance(error, HTTPException):
+        return problem_response(error)
+    headers = dict(error.headers or {})
+    # The router names only the methods of the first route that has this path.
+    methods = request.app.openapi()["paths"].get(getattr(request.scope.get("route"), "path", None))
+    if methods and error.status_code == 405:
+        headers["Allow"] = ", ".join(methods).upper()
+    detail = f"There is no {request.method} {request.scope['path']:.200}. /docs lists the calls."
+    return _response(error.status_code, detail, headers)
 
 
 def printable(message: str) -> str:

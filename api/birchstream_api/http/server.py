@@ -15,10 +15,12 @@ import uvicorn
 from birchstream.batch import validate
 from birchstream.errors import InputError
 from birchstream.live.options import Limits
-from birchstream.methods.warmup import compile_kernels
+from birchstream.methods import warmup as method_warmup
+from birchstream.tables import warmup as table_warmup
 from birchstream_api.http.app import create_app
 from birchstream_api.http.guards import Guard, is_loopback
 from birchstream_api.http.options import TOKEN_VARIABLE, ServerSettings
+from birchstream_api.http.protocol import GatheringProtocol
 from birchstream_api.http.service import Service, open_service
 from birchstream_api.web.demo import feed_demo
 
@@ -34,6 +36,7 @@ class _Server(uvicorn.Server):
             workers=1,
             lifespan="off",
             ws="none",
+            http=GatheringProtocol,
             log_config=None,
             access_log=settings.access_log,
             proxy_headers=False,
@@ -85,7 +88,8 @@ def serve(settings: ServerSettings, limits: Limits, token: str | None) -> None:
 def _warm_up() -> None:
     """Small posts are validated on the event loop, which must not wait for the compiler. The rest can."""
     validate([[0.0]])
-    threading.Thread(target=compile_kernels, name="birchstream-warm-up", daemon=True).start()
+    for module in (table_warmup, method_warmup):
+        threading.Thread(target=module.compile_kernels, name="birchstream-warm-up", daemon=True).start()
     # A full collection would otherwise walk every imported module, with all requests waiting.
     gc.freeze()
 

@@ -30,6 +30,7 @@ _PUT = operation(
     body=options_body(STREAM_GROUPS, examples.SETTINGS, without=["exclude"]),
     failures=[404, 409, 413, 415, 429, 503, 507],
 )
+_PUT["openapi_extra"]["requestBody"]["required"] = False
 
 router = APIRouter(tags=["streams"])
 
@@ -59,7 +60,7 @@ async def get_stream(request: Request, name: StreamName) -> Response:
     return json_response(info)
 
 
-@router.delete("/streams/{name}", **operation(None, status=204, failures=[404, 503]))
+@router.delete("/streams/{name}", **operation(None, status=204, failures=[404, 429, 503, 507]))
 async def delete_stream(request: Request, name: StreamName) -> Response:
     """Remove a stream and its files, even if it is damaged."""
     service = service_of(request)
@@ -106,7 +107,7 @@ async def get_model(request: Request, name: StreamName) -> Response:
     **operation(
         Receipt,
         examples.MERGE_RECEIPT,
-        body=_MODEL,
+        body=_MODEL | {"application/octet-stream": _MODEL[PARQUET]},
         parameters=[IDEMPOTENCY_KEY],
         failures=[404, 409, 413, 415, 429, 503, 507],
     ),
