@@ -5,21 +5,18 @@ In more, and inside a crowded cell, boxes are halved as in a k-d tree. A leaf ho
 column a line, so that one point is compared with all of them at once.
 """
 
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from birchstream.arrays import Floats, Indices
+from birchstream.arrays import Floats, Indices, signed
 from birchstream.density.instructions import add_square, at_most
 from birchstream.jit import inline_kernel, tight_kernel
 from birchstream.simd import LANES, Lanes, broadcast, load, splat, where_less
 from birchstream.threads import map_ranges
 
 Places = NDArray[np.int32]
-
-FIRST = cast(int, np.int64(0))
-"""The root node, or the first place. Given a plain 0, numba compiles each callee a second time."""
 
 _GRID_WIDTH = 3
 # Cells are this much finer than eps, so that few are too crowded for a leaf.
@@ -171,7 +168,7 @@ def _split(
     sums: Floats,
 ) -> int:
     """Lay out the nodes, and count them. `waiting` stacks the ends of the ranges that are still to do."""
-    nodes, start, depth = 0, FIRST, 1
+    nodes, start, depth = 0, signed(0), 1
     waiting[0] = len(order)
     while depth:
         stop = waiting[depth - 1]

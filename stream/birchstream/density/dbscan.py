@@ -54,18 +54,20 @@ def dbscan(points: Floats, eps: float, min_samples: int, weights: Floats | None 
 class Neighbourhoods:
     """DBSCAN in its two steps. Between them, a part of a larger job learns which of its halo points are core."""
 
-    def __init__(self, points: Floats, eps: float) -> None:
+    def __init__(self, points: Floats, eps: float, check: Callable[[], None] = lambda: None) -> None:
+        """`check` is called often, and may raise to stop a search."""
         if len(points) > MOST_POINTS:
             raise LimitError(
                 f"DBSCAN takes at most {MOST_POINTS:,} points at once. Pass a dask array or files."
             )
         self._tree = build_tree(frozen(points), float(eps)) if len(points) else None
+        self._check = check
 
     def find_core(self, min_samples: int, weights: Floats | None = None) -> Mask:
         if (tree := self._tree) is None:
             return np.zeros(0, np.bool_)
         core, quorum = np.empty(len(tree.order), np.bool_), _quorum(tree, int(min_samples), weights)
-        _in_runs(tree, lambda *run: mark_core(tree, *run, quorum, np.empty(LANES, np.int64), core))
+        self._in_runs(tree, lambda *run: mark_core(tree, *run, quorum, np.empty(LANES, np.int64), core))
         return core
 
     def label(self, core: Mask) -> Labels:
@@ -74,12 +76,22 @@ class Neighbourhoods:
         core, count, nodes = np.require(core, np.bool_, "CW"), len(tree.order), len(tree.skips)
         links = Links(np.empty(nodes, np.int32), np.empty(nodes, np.int32), np.arange(count, dtype=np.int32))
         start_links(tree, core, links)
-        _in_runs(tree, lambda *run: link_core(tree, *run, links, np.zeros(LANES, np.int32)))
+        self._in_runs(tree, lambda *run: link_core(tree, *run, links, np.zeros(LANES, np.int32)))
         settle(links.parents, np.empty((0, 2), np.int32))
         labels = np.empty(count, np.int32)
-        _in_runs(tree, lambda *run: anchor_borders(tree, *run, links, np.empty(2 * LANES), labels))
+        self._in_runs(tree, lambda *run: anchor_borders(tree, *run, links, np.empty(2 * LANES), labels))
         number_sets(core, links.parents, np.full(count, NOISE, np.int32), labels)
         return labels
+
+    def _in_runs(self, tree: BoxTree, search: Callable[[int, int], None]) -> None:
+        """Search from all the nodes, the last ones first."""
+        step = max(8, _VALUES_IN_A_RUN // tree.width)
+
+        def run(stop: int) -> None:
+            self._check()
+            search(max(stop - step, 0), stop)
+
+        map_threads(run, range(len(tree.skips), 0, -step))
 
 
 def _quorum(tree: BoxTree, min_samples: int, weights: Floats | None) -> Quorum:
@@ -90,9 +102,3 @@ def _quorum(tree: BoxTree, min_samples: int, weights: Floats | None) -> Quorum:
     quorum = Quorum(min_samples * unit, min_samples, by_place, np.zeros(len(tree.skips), np.int64))
     weigh_nodes(tree, quorum)
     return quorum
-
-
-def _in_runs(tree: BoxTree, search: Callable[[int, int], None]) -> None:
-    """Search from all the nodes, the last ones first."""
-    step = max(8, _VALUES_IN_A_RUN // tree.width)
-    map_threads(lambda stop: search(max(stop - step, 0), stop), range(len(tree.skips), 0, -step))

@@ -4,18 +4,24 @@ A probe's k-distance is the least eps that makes it a core point. Sorted, the di
 the clusters and steeply through the noise. The suggestion is the knee: the point farthest below the chord.
 """
 
+import decimal
 import math
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from birchstream.arrays import Floats
+from birchstream.arrays import Floats, Indices
+from birchstream.space import Space
 
-PROBES = 2000
+_PROBES = 2000
 
 # The curve ends before the strays, which would drag the knee toward themselves.
-_STRAY_SHARE = 0.01
-_MOST_DISTANCES = 4_000_000
+_STRAY_SHARE = 0.002
+# A curve that rises less than this beyond its knee shows no noise that a wider radius could bridge.
+# The radius then grows to hold about this many neighbours, since with fewer, thin shapes break apart.
+_NOISY_RISE, _SAFE_NEIGHBOURS = 2.0, 10
+_MOST_DISTANCES = 1_000_000
+_TREE_WIDTH = 10
 
 
 class Surroundings(NamedTuple):
@@ -26,14 +32,13 @@ class Surroundings(NamedTuple):
 
     @classmethod
     def of(cls, probes: Floats, points: Floats, weights: Floats | None, count: int) -> Self:
-        from scipy.spatial import KDTree  # Slow to import, and needed only without an eps.
-
         if weights is not None:
             points, weights = points[weights > 0], weights[weights > 0]
-        tree = KDTree(points, leafsize=32, balanced_tree=False, compact_nodes=False)
-        distances, rows = tree.query(probes, range(1, count + 1))
-        # A missing neighbour is infinitely far, and has the row after the last.
-        return cls(distances, np.append(np.ones(len(points)) if weights is None else weights, 0.0)[rows])
+        nearest = cls(np.full((len(probes), count), np.inf), np.zeros((len(probes), count)))
+        if found := min(count, len(points)):
+            nearest.distances[:, :found], rows = _nearest(probes, points, found)
+            nearest.weights[:, :found] = 1.0 if weights is None else weights[rows]
+        return nearest
 
     def merge(self, other: Self) -> Self:
         """The surroundings among the data of both."""
@@ -41,25 +46,30 @@ class Surroundings(NamedTuple):
         nearest = np.argsort(distances, axis=1, kind="stable")[:, : self.distances.shape[1]]
         return type(self)(np.take_along_axis(distances, nearest, 1), np.take_along_axis(weights, nearest, 1))
 
-    def knee(self, min_samples: int) -> float:
+    def knee(self, min_samples: int, probes: Floats) -> float:
         """Always above 0."""
         distances = np.where(np.isfinite(self.distances), self.distances, 0.0)
         lacking = np.cumsum(self.weights, axis=1) - self.weights < max(min_samples, 2)
         curve = np.sort((distances * lacking).max(axis=1))
         if not curve.any():
             # Every probe is core at any radius, so keep distinct points apart.
-            return float(distances[distances > 0].min() / 2) if distances.any() else 1e-150
+            distinct = np.unique(probes, axis=0)
+            gap = _nearest(distinct, distinct, 2)[0][:, 1].min() if len(distinct) > 1 else 0.0
+            return float(gap / 2) or 1.0
         curve = curve[curve > 0]
         curve = curve[: math.ceil(len(curve) * (1 - _STRAY_SHARE))]
         below_chord = np.linspace(curve[0], curve[-1], len(curve)) - curve
-        return float(curve[len(curve) - 1 - below_chord[::-1].argmax()])
+        knee = float(curve[len(curve) - 1 - below_chord[::-1].argmax()])
+        if np.quantile(curve, 0.99) < _NOISY_RISE * knee:
+            return knee * math.sqrt(min(max(_SAFE_NEIGHBOURS / min_samples, 1), 2))
+        return knee
 
 
 def choose_probes(sample: Floats, weights: Floats | None, min_samples: int) -> tuple[Floats, int]:
     """Probes from a sample of the rows, and how many neighbours of each to look at."""
     typical = 1.0 if weights is None or not weights.any() else min(1.0, weights[weights > 0].mean() / 2)
     count = math.ceil(min((min_samples + 1) / typical, _MOST_DISTANCES / 20))
-    wanted = min(PROBES, _MOST_DISTANCES // count)
+    wanted = min(_PROBES, _MOST_DISTANCES // count)
     if len(sample) > wanted:
         sample = sample[np.random.default_rng(0).choice(len(sample), wanted, replace=False)]
     return sample, count
@@ -68,4 +78,30 @@ def choose_probes(sample: Floats, weights: Floats | None, min_samples: int) -> t
 def suggest_eps(points: Floats, min_samples: int, weights: Floats | None = None) -> float:
     """A Euclidean radius for `dbscan` on at least one point."""
     probes, count = choose_probes(points, weights, min_samples)
-    return Surroundings.of(probes, points, weights, min(count, len(points))).knee(min_samples)
+    return Surroundings.of(probes, points, weights, min(count, len(points))).knee(min_samples, probes)
+
+
+def rounded_up(radius: float, space: Space) -> float:
+    """A Euclidean radius as an eps of three digits, so that the value as printed gives the same clusters."""
+    eps = float(space.from_euclidean(np.array(radius)))
+    return float(decimal.Context(prec=3, rounding=decimal.ROUND_CEILING).create_decimal(repr(eps)))
+
+
+def _nearest(probes: Floats, points: Floats, count: int) -> tuple[Floats, Indices]:
+    """The distances and rows of each probe's nearest points. Both libraries are slow to import."""
+    if points.shape[1] <= _TREE_WIDTH:
+        from scipy.spatial import KDTree
+
+        tree = KDTree(points, leafsize=32, balanced_tree=False, compact_nodes=False)
+        distances, rows = tree.query(probes, range(1, count + 1))
+        return distances, rows
+    from sklearn.neighbors import NearestNeighbors
+
+    search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(points - points[0])
+    rows = search.kneighbors(probes - points[0], return_distance=False)
+    # Matrix products rank points well, but do not put duplicates at 0.
+    distances = np.array(
+        [np.linalg.norm(points[near] - probe, axis=1) for probe, near in zip(probes, rows, strict=True)]
+    )
+    order = distances.argsort(axis=1)
+    return np.take_along_axis(distances, order, 1), np.take_along_axis(rows, order, 1)

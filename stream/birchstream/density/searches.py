@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchstream.arrays import Floats, Indices, Labels, Mask
+from birchstream.arrays import Floats, Indices, Labels, Mask, signed
 from birchstream.density.boxtree import (
-    FIRST,
     BoxTree,
     Places,
     is_leaf,
@@ -116,7 +115,7 @@ def link_core(tree: BoxTree, first: int, stop: int, links: Links, roots: Places)
         if not is_leaf(tree, leaf):
             _join_children(tree, links, leaf)
             continue
-        own, start = links.core[leaf], tree.starts[leaf]
+        own, start = signed(links.core[leaf]), tree.starts[leaf]
         for lane in range(leaf_size(tree, leaf)):
             roots[lane] = start + lane
         node = leaf
@@ -145,7 +144,7 @@ def anchor_borders(
         for lane in range(size):
             anchors[tree.order[start + lane]] = start + lane if links.core[leaf] >> lane & 1 else -1
             spare[LANES + lane] = np.inf
-        node, others = FIRST, ((1 << size) - 1) & ~links.core[leaf]
+        node, others = signed(0), ((1 << size) - 1) & ~links.core[leaf]
         while others and node < len(tree.skips):
             lanes = lanes_reaching(tree, leaf, others, node) if links.core[node] else 0
             after = node + 1 if lanes else tree.skips[node]
@@ -196,7 +195,7 @@ def _whole_weight(tree: BoxTree, quorum: Quorum, leaf: int, lanes: int, node: in
     weighted = len(quorum.by_node) > 0
     if not lanes or is_leaf(tree, node) or not (weighted or quorum.min_samples > _MANY_NEIGHBOURS):
         return -1
-    if lanes & ~lanes_covering(tree, leaf, node):
+    if (not weighted or quorum.by_node[node]) and lanes & ~lanes_covering(tree, leaf, node):
         return -1
     return int(quorum.by_node[node] if weighted else tree.starts[tree.skips[node]] - tree.starts[node])
 

@@ -1,0 +1,20 @@
+"""dask arrays and frames as input to the estimators."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from birchstream.estimators.inputs import checked_rows
+
+
+def check_collection(estimator: BaseEstimator, X: Any, *, reset: bool) -> None:
+    """scikit-learn's checks of width, type and names, on a made-up row: nothing is computed."""
+    from birchstream.files.parallel.arrays import as_table
+
+    if hasattr(X, "columns"):
+        row = X._meta_nonempty
+    else:
+        table = as_table(X)
+        row = np.zeros((1, table.shape[1]), table.dtype)
+    checked_rows(estimator, row, reset=reset)
