@@ -18,6 +18,7 @@ from birchstream.errors import InputError
 
 MAX_K = 100_000
 MAX_ENTRIES = 10_000_000
+_MOST_DIAMETER_K = 500  # It runs k-means for every k.
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
 Whole = Annotated[int, msgspec.Meta(ge=0, le=2**32 - 1)]
@@ -85,11 +86,14 @@ class MethodSettings(Settings, frozen=True, kw_only=True):
 
     k: Annotated[
         ClusterCount | Literal["auto", "diameter"],
-        Doc("number of clusters; auto picks the best score, diameter uses the average-diameter method"),
+        Doc("number of clusters; auto finds the knee of the SSE, diameter that of the average diameter"),
     ] = "auto"
     method: Annotated[MethodName, Doc("the clustering method")] = "kmeans"
     seed: Annotated[Whole, Doc("random seed")] = 0
-    max_k: Annotated[ClusterCount, Doc("the largest k that auto and diameter try", "choosing k")] = 200
+    max_k: Annotated[
+        Annotated[int, msgspec.Meta(ge=1, le=2000)],
+        Doc("the largest k that auto and diameter try", "choosing k"),
+    ] = 200
     init: Annotated[
         Seeding | tuple[tuple[float, ...], ...],
         Doc("how to seed, or the starting centres in the data's units, as [[1, 2], [3, 4]]", "k-means"),
@@ -108,9 +112,13 @@ class MethodSettings(Settings, frozen=True, kw_only=True):
     )
     linkage: Annotated[Linkage, Doc("the distance between two clusters", "hierarchical")] = "ward"
     distance_threshold: Annotated[
-        NonNegative | None, Doc("cut the dendrogram at this height, not at k", "hierarchical")
+        NonNegative | None,
+        Doc("cut the dendrogram at this height, not at k; also for divisive", "hierarchical"),
     ] = None
-    representatives: Annotated[Count, Doc("scattered points that stand for each cluster", "CURE")] = 10
+    representatives: Annotated[
+        Annotated[int, msgspec.Meta(ge=1, le=256)],
+        Doc("scattered points that stand for each cluster", "CURE"),
+    ] = 10
     shrink: Annotated[Share, Doc("how far representatives move toward the mean", "CURE")] = 0.3
     sample_size: Annotated[Count | None, Doc("entries in the random sample", "CURE")] = None
     partitions: Annotated[Count, Doc("parts of the sample that are pre-clustered apart", "CURE")] = 1
@@ -124,6 +132,8 @@ class MethodSettings(Settings, frozen=True, kw_only=True):
     ] = 5
 
     def __post_init__(self) -> None:
+        if self.k == "diameter" and self.max_k > _MOST_DIAMETER_K:
+            raise InputError(f"With k='diameter', max_k can be at most {_MOST_DIAMETER_K}. Use k='auto'.")
         if isinstance(self.init, str) or not self.uses("init"):
             return
         if not self.init:

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchstream.arrays import Floats, Indices, Mask
-from birchstream.jit import inline_kernel, tight_kernel
+from birchstream.arrays import Floats, Indices, Mask, signed, unsigned
+from birchstream.jit import inline_kernel, inner_kernel, tight_kernel
 from birchstream.methods.dendrogram import cut
 from birchstream.methods.problem import MOST_PAIRED_ENTRIES, Entries, Merges, Partition, Problem
-from birchstream.methods.tiles import ZERO, argmin, measure, read, slot_values, swap, tiled, write
+from birchstream.methods.tiles import argmin, measure, read, slot_values, swap, tiled, write
 from birchstream.settings import Linkage
 
 # At worst every entry has a row at once, which is 3.2 GB for this many.
@@ -96,11 +96,11 @@ def _spanning_tree(
     """The slots below `outside` are not yet in the tree. Each knows its nearest partner there."""
     for outside in range(len(numbers) - 1, 0, -1):
         newest = numbers[outside]
-        measure(tiles, outside, ZERO, outside, squared)
+        measure(tiles, outside, signed(0), outside, squared)
         for slot in range(outside):
             partners[slot] = newest if squared[slot] < gaps[slot] else partners[slot]
             gaps[slot] = min(gaps[slot], squared[slot])
-        nearest, last = argmin(gaps, ZERO, outside), outside - 1
+        nearest, last = argmin(gaps, signed(0), outside), outside - 1
         merges.first[last], merges.second[last] = partners[nearest], numbers[nearest]
         merges.heights[last] = math.sqrt(gaps[nearest])
         swap(tiles, nearest, last)
@@ -114,7 +114,7 @@ def _combine(how: int, first: float, second: float, first_share: float, second_s
     return max(first, second) if how == _COMPLETE else first_share * first + second_share * second
 
 
-@tight_kernel
+@inner_kernel
 def _update_row(cluster: int, how: int, chain: _Chain, rows: _Rows, merges: Merges, made: int) -> int:
     """The row of distances to every cluster after `made` merges: infinite to itself and to those gone."""
     weights = chain.weights
@@ -126,7 +126,7 @@ def _update_row(cluster: int, how: int, chain: _Chain, rows: _Rows, merges: Merg
     place: int = max(rows.row_of[cluster], 0)
     row = rows.distances[place]
     if is_new:
-        measure(chain.tiles, cluster, ZERO, count, row)
+        measure(chain.tiles, cluster, signed(0), count, row)
         row[cluster] = np.inf
     if how == _WARD:
         own = weights[cluster]
@@ -137,7 +137,7 @@ def _update_row(cluster: int, how: int, chain: _Chain, rows: _Rows, merges: Merg
         for other in range(count):
             row[other] = math.sqrt(row[other])
     for merge in range(rows.seen[cluster], made):
-        first, second = np.uint64(merges.first[merge]), np.uint64(merges.second[merge])
+        first, second = unsigned(merges.first[merge]), unsigned(merges.second[merge])
         row[first] = _combine(how, row[first], row[second], rows.shares[merge, 0], rows.shares[merge, 1])
         row[second] = np.inf
     rows.seen[cluster] = made
@@ -147,14 +147,14 @@ def _update_row(cluster: int, how: int, chain: _Chain, rows: _Rows, merges: Merg
 @tight_kernel
 def _follow_chains(how: int, chain: _Chain, rows: _Rows, merges: Merges) -> None:
     tiles, weights, numbers, formed_at, links, linked = chain
-    count, length, first = len(weights), 0, 0
+    count, length, first = len(weights), signed(0), signed(0)
     for made in range(count - 1):
         slots = count - made if how == _WARD else count
         if length == 0:
             links[0], linked[first], length = first, True, 1
         while True:
             row = rows.distances[_update_row(links[length - 1], how, chain, rows, merges, made)]
-            nearest = argmin(row, ZERO, slots)
+            nearest = argmin(row, signed(0), slots)
             # Only a tie, blurred by rounding, can lead back into the chain farther than one link.
             if length > 1 and (linked[nearest] or row[nearest] >= row[links[length - 2]]):
                 break

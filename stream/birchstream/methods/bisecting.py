@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from birchstream.arrays import Floats, Indices, Labels, frozen
-from birchstream.jit import tight_kernel
+from birchstream.jit import inner_kernel, tight_kernel
 from birchstream.methods.kmeans import kmeans
 from birchstream.methods.problem import Entries, Partition, Problem
 from birchstream.methods.rules import SplitRule
@@ -66,7 +66,8 @@ def _bisect(problem: Problem, labels: Labels) -> Partition:
         best = heapq.heappop(offers)
         fresh = [len(points), len(points) + 1]
         halves[best.node] = fresh[0]
-        points, halves = [*points, *best.centres], [*halves, 0, 0]
+        points.extend(best.centres)
+        halves += [0, 0]
         del leaves[best.node]
         leaves.update(zip(fresh, best.halves, strict=True))
     labels, by_node = labels.copy(), np.full(len(points), -1, np.int32)
@@ -101,7 +102,7 @@ def _members(labels: Labels) -> list[Indices]:
     return np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
 
 
-@tight_kernel
+@inner_kernel
 def _draw(chances: Floats, uniform: float) -> int:
     """An index, in proportion to its chance."""
     left = 0.0

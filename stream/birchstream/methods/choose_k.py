@@ -11,7 +11,7 @@ import numpy as np
 from birchstream.arrays import Floats, Indices, frozen
 from birchstream.methods.agglomerative import link
 from birchstream.methods.dendrogram import labels_at, linkage_matrix
-from birchstream.methods.knee import STRONG, Knee, choose, falls, knee_scores
+from birchstream.methods.knee import SMALL_K, STRONG, Knee, choose, falls, knee_scores
 from birchstream.methods.lloyd import Lloyd
 from birchstream.methods.problem import Entries
 from birchstream.methods.seeding import farthest_first
@@ -23,7 +23,7 @@ from birchstream.threads import map_threads
 from birchstream.tree.cftree import CFTree
 
 # The search compares all pairs, so it works on a coarser summary if there are more entries than these.
-_FEWEST_ENTRIES, _ENTRIES_A_CLUSTER, _MOST_ENTRIES = 6000, 20, 40_000
+_FEWEST_ENTRIES, _ENTRIES_A_CLUSTER = 6000, 20
 # Without a strong knee, k-means polishes Ward's clusters from at least this k down.
 _POLISHED_K = 32
 _POLISH_STOP_SHARE, _DIAMETER_STOP_SHARE = 0.002, 0.03
@@ -47,9 +47,7 @@ class _Curve(NamedTuple):
 
 def choose_k(entries: Entries, settings: MethodSettings, previous: int | None = None) -> Choice:
     """`previous`, an earlier choice on the same stream, stays unless another is clearly better."""
-    entries = _condensed(
-        entries, min(max(_FEWEST_ENTRIES, _ENTRIES_A_CLUSTER * settings.max_k), _MOST_ENTRIES)
-    )
+    entries = _condensed(entries, max(_FEWEST_ENTRIES, _ENTRIES_A_CLUSTER * settings.max_k))
     single = settings.method == "hierarchical" and settings.linkage == "single"
     search = _by_diameter if settings.k == "diameter" else _by_gap if single else _by_sse
     return search(entries, settings.max_k, previous)
@@ -81,8 +79,8 @@ def _by_sse(entries: Entries, max_k: int, previous: int | None) -> Choice:
 def _by_gap(entries: Entries, max_k: int, previous: int | None) -> Choice:
     """Single linkage finds clusters of any shape, so its knee is not in the SSE, but in the gaps it spans."""
     matrix = linkage_matrix(link(entries, "single"))
-    gaps = matrix[::-1, 2][: len(entries) // 2]
-    scores = np.append(0.0, np.divide(gaps[:-1], gaps[1:], out=np.zeros_like(gaps[1:]), where=gaps[1:] > 0))
+    gaps = matrix[::-1, 2][: len(entries) // 2] ** 2
+    scores = np.append(0.0, gaps[:-1] / np.maximum(gaps[1:], 1e-12 * gaps[:-1] + 1e-300))
     scores = _with_few_points(entries, scores)
     knee, warnings = _decide(scores, max_k, previous)
     steps = [entries.clusters(labels_at(matrix, k)) for k in range(1, min(max_k, len(entries)) + 1)]
@@ -114,14 +112,17 @@ def _by_diameter(entries: Entries, max_k: int, previous: int | None) -> Choice:
 
 
 def _scores(entries: Entries, fall: Floats) -> Floats:
-    """From the falls of an SSE, by k, for as long as clusters have two rows on average."""
+    """By k, from the falls of an SSE, for as long as clusters have a few rows each."""
     count, width = entries.points.shape
     # Halving a round cluster of average size would give this much, even where the search found less.
     fall = np.maximum(fall, 2 / np.pi / width)
     if len(fall) == count and entries.scatter.any():
         fall = np.append(fall, 2 / width)  # Within the entries, expect the fall of data without clusters.
-    highest = count if _is_heavy(entries) else max(count // 2, 1)
-    return _with_few_points(entries, knee_scores(fall, min(highest, len(fall))))
+    if _is_heavy(entries):
+        return _with_few_points(entries, knee_scores(fall, min(count, len(fall))))
+    # The SSE of rows plunges once most clusters are single rows, and that is no knee.
+    fall = fall[: count // 2 + 1]
+    return knee_scores(fall, min(max(count // 4, min(count // 2, SMALL_K), 1), len(fall)))
 
 
 def _with_few_points(entries: Entries, scores: Floats) -> Floats:

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from birchstream.arrays import NOISE, Floats, Indices, Labels, Mask, frozen
-from birchstream.methods.problem import MOST_PAIRED_ENTRIES, Entries, Partition, Problem
+from birchstream.methods.problem import MOST_PAIRED_ENTRIES, Partition, Problem
 from birchstream.methods.representatives import Merged, merge_down
 from birchstream.methods.rules import NearestRule
 from birchstream.methods.seeding import draw
@@ -20,7 +20,7 @@ DEFAULT_SAMPLE = 20_000
 _PRECLUSTERS, _LAST_DROP = 10, 3
 # A cluster is dropped if it weighs less than this share of the mean, at the first and at the second drop.
 _SLOW, _SMALL = 0.4, 0.1
-# Noise is this many times as far from a representative as any entry that was kept.
+# Noise lies this many times the widest cluster's radius from every representative.
 _FAR = 4.0
 
 
@@ -71,12 +71,12 @@ def _heavy_enough(weights: Floats, labels: Labels, share: float, k: int) -> Mask
 
 def _label(problem: Problem, merged: Merged, kept: Indices, dropped: Indices) -> Partition:
     """Far outliers join the representatives, to stand for noise."""
-    entries: Entries = problem.entries
+    entries = problem.entries
     rule = NearestRule(
         "representative", merged.representatives, merged.owners, np.ones(entries.points.shape[1])
     )
     labels, distances = rule.assign(entries.points)
-    far = dropped[distances[dropped] > _FAR**2 * (distances + entries.squared_radii)[kept].max()]
+    far = dropped[distances[dropped] > _FAR**2 * entries[kept].clusters(merged.labels).squared_radii.max()]
     points = frozen(np.concatenate([merged.representatives, entries.points[far]]))
     owners = np.concatenate([merged.owners, np.full(len(far), NOISE, np.int32)])
     if len(far):

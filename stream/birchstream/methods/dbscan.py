@@ -4,29 +4,26 @@ import numpy as np
 
 from birchstream.arrays import Floats, Labels, Mask
 from birchstream.density.dbscan import dbscan
-from birchstream.density.radius import suggest_eps
+from birchstream.density.radius import rounded_up, suggest_eps
 from birchstream.methods.problem import Entries, Partition, Problem
 from birchstream.methods.tiles import measure, slot_values, tiled
 from birchstream.nearest import Centres
 
-# A suggested eps spans this many typical gaps between merged entries.
-_GAPS = 1.5
+# In gaps between merged entries: an eps under the first is too small, and the second is suggested.
+_FEWEST_GAPS, _GAPS = 1.4, 2.1
 
 
 def dbscan_on_entries(problem: Problem) -> Partition:
     entries, settings, space = problem.entries, problem.settings, problem.space
-    finest = _finest_radius(entries)
-    if settings.eps is None:
-        radius = max(suggest_eps(entries.points, settings.min_samples, entries.weights), _GAPS * finest)
-        eps = float(space.from_euclidean(np.array(radius)))
-    else:
-        radius, eps = space.to_euclidean(settings.eps), settings.eps
+    gap = _entry_gap(entries)
+    eps = settings.eps or rounded_up(_suggested_radius(entries, settings.min_samples, gap), space)
+    radius = space.to_euclidean(eps)
     labels, core = dbscan(entries.points, radius, settings.min_samples, entries.weights)
     warnings = []
-    if radius < finest:
+    if radius < _FEWEST_GAPS * gap:
         warnings.append(
             f"The summary is too coarse for eps={eps:.4g}: its entries are about "
-            f"{space.from_euclidean(np.array(finest)):.4g} wide, so clusters may break apart. "
+            f"{space.from_euclidean(np.array(gap)):.4g} apart, so clusters may break up. "
             "Raise eps or max_entries."
         )
     if not core.any():
@@ -38,8 +35,15 @@ def dbscan_on_entries(problem: Problem) -> Partition:
     return Partition(labels, problem.nearest_entry(labels, reach), warnings, eps=eps, core=core)
 
 
-def _finest_radius(entries: Entries) -> float:
-    """The least eps that the summary resolves: how far apart the means of entries that touch lie.
+def _suggested_radius(entries: Entries, min_samples: int, gap: float) -> float:
+    # Where most entries are core by their own weight, the k-distance curve shows only the fringe.
+    if gap and np.median(entries.weights) >= min_samples:
+        return _GAPS * gap
+    return max(suggest_eps(entries.points, min_samples, entries.weights), _GAPS * gap)
+
+
+def _entry_gap(entries: Entries) -> float:
+    """How far apart the means of entries that touch lie.
 
     It is taken from the entries' width, for nine tenths of the weight. An entry that merged nothing has none.
     """

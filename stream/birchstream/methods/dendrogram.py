@@ -3,6 +3,7 @@
 import numpy as np
 
 from birchstream.arrays import Floats, Indices, Labels
+from birchstream.jit import tight_kernel
 from birchstream.methods.problem import Merges, Partition, Problem
 
 
@@ -38,17 +39,23 @@ def with_repeats(merges: Merges, place: Indices) -> Merges:
 def linkage_matrix(merges: Merges) -> Floats:
     """Rows of (cluster, cluster, height, entries). With n entries, row i forms cluster n + i."""
     count = len(merges.heights) + 1
-    parents, sizes, rows = list(range(2 * count - 1)), [1] * count, []
+    matrix = np.empty((count - 1, 4))
+    _number_clusters(merges, np.arange(2 * count - 1), matrix)
+    return matrix
 
-    def cluster_of(node: int) -> int:
-        while parents[node] != node:
-            parents[node] = parents[parents[node]]
-            node = parents[node]
-        return node
 
-    for first, second, height in zip(*(array.tolist() for array in merges), strict=True):
-        low, high = sorted((cluster_of(first), cluster_of(second)))
-        parents[low] = parents[high] = len(sizes)
-        sizes.append(sizes[low] + sizes[high])
-        rows.append((low, high, height, sizes[-1]))
-    return np.array(rows, np.float64).reshape(-1, 4)
+@tight_kernel
+def _number_clusters(merges: Merges, parents: Indices, matrix: Floats) -> None:
+    count = len(matrix) + 1
+    for row in range(len(matrix)):
+        size = 0.0
+        for side in range(2):
+            node = merges.second[row] if side else merges.first[row]
+            while parents[node] != node:
+                parents[node] = parents[parents[node]]
+                node = parents[node]
+            parents[node], matrix[row, side] = count + row, node
+            size += matrix[node - count, 3] if node >= count else 1.0
+        if matrix[row, 0] > matrix[row, 1]:
+            matrix[row, 0], matrix[row, 1] = matrix[row, 1], matrix[row, 0]
+        matrix[row, 2], matrix[row, 3] = merges.heights[row], size

@@ -13,6 +13,7 @@ from birchstream.arrays import Floats
 # Data without clusters seldom scores above the first, and does not reach the second.
 CLEAR, STRONG = 1.8, 4.0
 SMALL_K = 10
+_STEEPEST = 1e6
 # The previous k's score is multiplied by this, and the others' divided.
 _LOYALTY = 1.25
 
@@ -31,18 +32,20 @@ def falls(errors: Floats) -> Floats:
 
 
 def knee_scores(fall: Floats, highest: int) -> Floats:
-    """For k = 1 to `highest`: how many times as steep the fall to k is as the next one.
+    """For k = 1 to `highest`: how many times as steep the fall to k is as the next. Falls must be positive.
 
     A rough curve has such steps by chance, and an even grid has one at every doubling of k. So a score is
     held down unless the falls stay lower all the way to 2k, and were higher on average since k/2.
     """
+    k, fall = np.arange(2, min(highest, len(fall) - 1) + 1), np.minimum(fall, _STEEPEST)
+    ends, sums = np.minimum(2 * k, len(fall)), np.append(0.0, fall.cumsum())
+    before, after = (sums[k] - sums[k // 2]) / (k - k // 2), (sums[ends] - sums[k]) / (ends - k)
+    steepest = np.maximum.reduceat(np.append(fall, 0.0), np.column_stack([k, ends]).ravel())[::2]
     scores = np.zeros(highest)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        for k in range(2, min(highest, len(fall) - 1) + 1):
-            before, after = fall[k // 2 : k], fall[k : max(k + 1, min(2 * k, highest))]
-            lasting = (before[-1] / after.max()) ** 3, (before.mean() / after.mean()) ** 2
-            scores[k - 1] = min(before[-1] / after[0], *lasting)
-    return np.minimum(np.nan_to_num(scores), 1e6)
+    scores[k - 1] = np.min(
+        [fall[k - 1] / fall[k], (fall[k - 1] / steepest) ** 3, (before / after) ** 2], axis=0
+    )
+    return scores
 
 
 def choose(scores: Floats, previous: int | None = None) -> Knee:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchstream.arrays import Floats, Indices, Labels, frozen
-from birchstream.jit import tight_kernel
+from birchstream.arrays import Floats, Indices, Labels, frozen, signed
+from birchstream.jit import inner_kernel, tight_kernel
 from birchstream.methods.problem import Entries
-from birchstream.methods.tiles import ZERO, argmin, measure, read, retire, slot_values, tiled, write
+from birchstream.methods.tiles import argmin, measure, read, retire, slot_values, tiled, write
 
 # The lines of `_Clusters.links`, all by entry. A cluster goes by the number of its first member.
 _OWNER, _NEXT, _NEAREST, _LOOKED_AT, _CHANGED_AT = range(5)
@@ -60,7 +60,7 @@ def merge_down(entries: Entries, labels: Labels, target: int, most: int, shrink:
     return Merged(labels, frozen(slots[used]), labels[used])
 
 
-@tight_kernel
+@inner_kernel
 def _represent(clusters: _Clusters, cluster: int) -> None:
     """Choose the member farthest from the mean, then again and again the one farthest from those chosen."""
     points, members, following = clusters.points, clusters.members, clusters.links[_NEXT]
@@ -77,11 +77,11 @@ def _represent(clusters: _Clusters, cluster: int) -> None:
         member, count = following[member], count + 1
     slot, chosen = cluster, spare
     for made in range(min(count, clusters.most)):
-        measure(members, chosen, ZERO, count, clusters.squared)
+        measure(members, chosen, signed(0), count, clusters.squared)
         for member in range(count):
             farness = -clusters.squared[member]
             clusters.least[member] = farness if made < 2 else max(farness, clusters.least[member])
-        chosen = argmin(clusters.least, ZERO, count)
+        chosen = argmin(clusters.least, signed(0), count)
         for column in range(width):
             value = read(members, chosen, column)
             write(
@@ -90,20 +90,20 @@ def _represent(clusters: _Clusters, cluster: int) -> None:
         slot = following[slot]
 
 
-@tight_kernel
+@inner_kernel
 def _look(clusters: _Clusters, cluster: int, now: int) -> None:
     """Find the nearest cluster: the one that has the nearest representative."""
     links, count, least = clusters.links, len(clusters.points), clusters.least
     slot, made = cluster, 0
     while slot >= 0 and made < clusters.most:
-        measure(clusters.tiles, slot, ZERO, count, clusters.squared if made else least)
+        measure(clusters.tiles, slot, signed(0), count, clusters.squared if made else least)
         for other in range(count if made else 0):
             least[other] = min(least[other], clusters.squared[other])
         slot, made = links[_NEXT, slot], made + 1
     slot = cluster
     for _ in range(made):
         least[slot], slot = np.inf, links[_NEXT, slot]
-    nearest = argmin(least, ZERO, count)
+    nearest = argmin(least, signed(0), count)
     links[_NEAREST, cluster], links[_LOOKED_AT, cluster] = links[_OWNER, nearest], now
     clusters.gaps[cluster] = least[nearest]
 
@@ -116,10 +116,10 @@ def _merge(clusters: _Clusters, merges: int) -> None:
             _represent(clusters, cluster)
     for cluster in range(count if merges > 0 else 0):
         if links[_OWNER, cluster] == cluster:
-            _look(clusters, cluster, ZERO)
-    now = 0
+            _look(clusters, cluster, signed(0))
+    now = signed(0)
     while now < merges:
-        cluster = argmin(clusters.gaps, ZERO, count)
+        cluster = argmin(clusters.gaps, signed(0), count)
         other = links[_NEAREST, cluster]
         if links[_CHANGED_AT, other] <= links[_LOOKED_AT, cluster]:
             now += 1

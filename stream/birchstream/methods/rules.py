@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 
-from birchstream.arrays import NOISE, Floats, Labels, frozen
+from birchstream.arrays import NOISE, Floats, Labels, frozen, signed
 from birchstream.jit import tight_kernel
 from birchstream.nearest import Centres, squared_distance
 from birchstream.threads import map_ranges
@@ -98,9 +98,9 @@ def _descend(
     rows: Floats, multipliers: Floats, points: Floats, halves: Labels, nodes: Labels, distances: Floats
 ) -> None:
     for row in range(len(rows)):
-        node = 0
+        node = signed(0)
         while halves[node]:
-            node = halves[node]
+            node = signed(halves[node])
             first = squared_distance(rows, row, multipliers, points, node)
             node += squared_distance(rows, row, multipliers, points, node + 1) < first
         nodes[row], distances[row] = node, squared_distance(rows, row, multipliers, points, node)

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchstream.arrays import Floats, Indices, Labels
+from birchstream.arrays import Floats, Indices, Labels, signed, unsigned
 from birchstream.jit import tight_kernel
 from birchstream.methods.problem import Entries
-from birchstream.methods.tiles import ZERO, measure, slot_values, tiled
+from birchstream.methods.tiles import measure, slot_values, tiled
 from birchstream.threads import map_ranges
 
 # Past this many multiply-adds, a score is the mean over an even sample.
@@ -109,13 +109,13 @@ def _compare(
     """By chosen entry: its summed distance to its own cluster, and its least mean distance to another."""
     for place in range(len(chosen)):
         entry = chosen[place]
-        measure(tiles, entry, ZERO, len(weights), squared)
+        measure(tiles, entry, signed(0), len(weights), squared)
         radius, other[place] = squared_radii[entry], np.inf
         for member in range(len(weights)):
             squared[member] = weights[member] * math.sqrt(squared[member] + squared_radii[member] + radius)
         for cluster in range(len(sizes)):
             total = 0.0
-            for member in range(np.uint64(edges[cluster]), np.uint64(edges[cluster + 1])):
+            for member in range(unsigned(edges[cluster]), unsigned(edges[cluster + 1])):
                 total += squared[member]
             if edges[cluster] <= entry < edges[cluster + 1]:
                 own[place] = total

@@ -3,16 +3,11 @@
 Points lie in *slots*, sixteen to a tile and a column a line, so that one pass streams through memory.
 """
 
-from typing import cast
-
 import numpy as np
 
-from birchstream.arrays import Floats
-from birchstream.jit import inline_kernel, tight_kernel
+from birchstream.arrays import Floats, unsigned
+from birchstream.jit import inline_kernel, inner_kernel, tight_kernel
 from birchstream.simd import LANES, broadcast, load, splat, store
-
-ZERO = cast(int, np.int64(0))
-"""For kernels to pass: numba would compile the callee once more for a literal 0."""
 
 _RUN = 64
 
@@ -43,7 +38,7 @@ def measure(tiles: Floats, slot: int, start: int, stop: int, squared: Floats) ->
         store(squared, tile * LANES, total)
 
 
-@tight_kernel
+@inner_kernel
 def argmin(values: Floats, start: int, stop: int) -> int:
     """Where the first of the least values in the range is."""
     best, least = start, np.inf
@@ -52,11 +47,11 @@ def argmin(values: Floats, start: int, stop: int) -> int:
         less = first + _RUN > stop
         if not less:
             for offset in range(_RUN):
-                less |= values[np.uint64(first + offset)] < least
+                less |= values[unsigned(first + offset)] < least
         if less:
             for place in range(first, min(first + _RUN, stop)):
-                if values[np.uint64(place)] < least:
-                    best, least = place, values[np.uint64(place)]
+                if values[unsigned(place)] < least:
+                    best, least = place, values[unsigned(place)]
     return best
 
 
@@ -77,7 +72,7 @@ def retire(tiles: Floats, slot: int) -> None:
     write(tiles, slot, 0, np.inf)
 
 
-@tight_kernel
+@inner_kernel
 def swap(tiles: Floats, slot: int, other: int) -> None:
     for column in range(tiles.shape[1]):
         value = read(tiles, slot, column)
