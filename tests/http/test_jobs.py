@@ -5,6 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import fs
 
 from birchstream.files.options import JOB_GROUPS, PATH_OPTIONS
 from birchstream.files.pipeline import cluster_files
@@ -106,6 +107,23 @@ def test_a_prefix_in_an_object_store_confines_by_name(tmp_path):
     for name in ("s3://bucket/shared-not/a", "s3://other/a", "../a", "%2e%2e/a", "a?region=x", "/etc/a"):
         with pytest.raises(HttpError):
             files.output(name)
+
+
+def test_a_job_reads_and_writes_under_a_prefix_in_an_object_store(tmp_path, monkeypatch, request):
+    store = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    store.start()
+    request.addfinalizer(store.stop)
+    for variable in ("AWS_EC2_METADATA_DISABLED", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(variable, "true")
+    endpoint = "endpoint_override={}:{}".format(*store.get_host_and_port())
+    url = f"s3://jobs/shared?region=us-east-1&scheme=http&allow_bucket_creation=true&{endpoint}"
+    system, prefix = fs.FileSystem.from_uri(url)
+    system.create_dir(prefix)
+    pq.write_table(pa.table({"x": [0.0, 1.5, 50.0]}), f"{prefix}/a.parquet", filesystem=system)
+    with Server(tmp_path, "--files", url) as server:
+        job = finished(server.http, submit(server.http, input="*.parquet", output="b.parquet", k=2))
+    assert job["state"] == "done", job["error"]
+    assert pq.read_table(f"{prefix}/b.parquet", filesystem=system)["cluster"].to_pylist() == [0, 0, 1]
 
 
 def test_a_job_feeds_a_stream_with_its_own_columns(http, files, name, stream):

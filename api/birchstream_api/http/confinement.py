@@ -61,9 +61,13 @@ class Prefix:
     """A folder in an object store, such as s3://bucket/shared. It has no links, so names settle it."""
 
     def __init__(self, root: str) -> None:
-        self._root = root.rstrip("/") + "/"
-        if root.lower().startswith("file:") or "?" in root:
-            raise InputError("--files must be a plain path, or an object store's URL without a query.")
+        address, mark, query = root.partition("?")
+        self._root, self._query = address.rstrip("/") + "/", mark + query
+        if root.lower().startswith("file:"):
+            raise InputError("Give a local folder to --files as a plain path.")
+        # Jobs' errors quote full names, so keys in the URL could reach clients.
+        if root.startswith("s3://") and "@" in address:
+            raise InputError("Give the keys for --files as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.")
 
     def inputs(self, names: Sequence[str]) -> list[str]:
         return [self.output(name) for name in names]
@@ -73,7 +77,7 @@ class Prefix:
         # A URL's query could name another endpoint, and its escapes could hide `..`.
         if "://" in key or key.startswith("/") or ".." in key.split("/") or set(key) & set("?#%\\\0"):
             raise _outside(name)
-        return self._root + key
+        return self._root + key + self._query
 
 
 def _outside(name: str) -> HttpError:
