@@ -124,3 +124,10 @@ def test_help_has_every_option_and_the_common_ones_first(birchstream, command, g
 
 def test_version(birchstream):
     assert birchstream("--version")[:2] == (0, f"birchstream {version('birchstream')}\n")
+
+
+def test_report(birchstream):
+    assert birchstream("cluster in.parquet --report a.html --model m.parquet").status == 0
+    assert birchstream("recluster m.parquet -k 3 --report b.html").status == 0
+    assert sorted(path.name for path in Path().iterdir()) == ["a.html", "b.html", "in.parquet", "m.parquet"]
+    assert all("</html>" in Path(name).read_text(encoding="utf-8") for name in ("a.html", "b.html"))

@@ -20,7 +20,7 @@ def bad_files(points):
         "rowless": points.slice(0, 0),
         "text": points.select(["side"]),
         "huge": pa.table({"x": np.linspace(1e307, 1e308, 50), "y": np.arange(50.0)}),
-        "late": pa.table({"x": np.append(np.random.default_rng(0).random(100_000), 1e200)}),
+        "late": pa.table({"x": np.append(np.random.default_rng(0).random(100_000), [1e200] * 500)}),
         "holes": pa.table({"x": [1.0, None], "y": [None, 2.0]}),
         "labelled": points.append_column("cluster", points["id"]),
     }

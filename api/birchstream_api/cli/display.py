@@ -126,7 +126,7 @@ def _separation(result: Result) -> np.ndarray:
     shares = np.array([cluster.share for cluster in result.clusters])
     points = np.array([cluster.center for cluster in result.clusters]) / (result.scale_divisors or 1.0)
     between: np.ndarray = shares @ (points - shares @ points / (shares.sum() or 1.0)) ** 2
-    return between / (between.sum() or 1.0)
+    return between / float(between.sum() or 1.0)
 
 
 def _drivers(result: Result) -> str:

@@ -1,5 +1,7 @@
 """Running a job's passes in this process, on threads."""
 
+from collections.abc import Callable
+
 from birchstream.errors import InputError
 from birchstream.files.job import Job
 from birchstream.files.labellers import Labeller, RuleLabeller
@@ -14,11 +16,18 @@ from birchstream.tables.splice import Originals
 def cluster_locally(job: Job) -> Clustering:
     """Summarise the rows, cluster the summary, and refine the centres on the rows."""
     summary = summarise(job.source, job.plan, job.ticker("Summarising")).summary
-    clustering = cluster_rows_summary(job, summary)
+
+    def tally_of(clustering: Clustering, stage: str) -> Tally:
+        return label(job.source, job.plan, RuleLabeller(clustering), tick=job.ticker(stage), explain=False)
+
+    return refine(job, cluster_rows_summary(job, summary), tally_of)
+
+
+def refine(job: Job, clustering: Clustering, tally_of: Callable[[Clustering, str], Tally]) -> Clustering:
+    """Lloyd's steps on the rows, until the centres rest. `tally_of` makes one pass, under a stage's name."""
     passes = job.settings.run.refine
     for number in range(1, passes + 1):
-        tick = job.ticker(f"Refining {number}/{passes}")
-        tally = label(job.source, job.plan, RuleLabeller(clustering), tick=tick, explain=False)
+        tally = tally_of(clustering, f"Refining {number}/{passes}")
         before, clustering = clustering, clustering.refined(tally.groups)
         if (before.centres == clustering.centres).all():
             break

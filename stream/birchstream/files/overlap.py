@@ -14,13 +14,13 @@ _DEPTH = 2
 
 
 @contextmanager
-def ahead(items: Iterator[Item], wanted: bool = True) -> Iterator[Iterator[Item]]:
+def ahead(items: Iterator[Item], threads: int = 1) -> Iterator[Iterator[Item]]:
     """The same items in the same order, made on another thread a little before they are needed.
 
-    When the block ends, that thread has stopped. With a limit of one thread, none is started.
+    Its kernels may spread over `threads` threads. When the block ends, it has stopped. If the caller
+    is limited to one thread, none is started.
     """
-    threads = thread_count()
-    if threads == 1 or not wanted:
+    if thread_count() == 1:
         yield items
         return
 

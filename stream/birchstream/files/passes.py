@@ -20,6 +20,7 @@ from birchstream.summary import Summary
 from birchstream.tables.buffers import from_numpy
 from birchstream.tables.columns import Selection
 from birchstream.tables.source import Source
+from birchstream.threads import thread_count
 from birchstream.tree.cftree import CFTree
 
 Tick = Callable[[int], None]
@@ -100,7 +101,7 @@ def label(
             carried = records.columns if columns is None else []
             yield pa.RecordBatch.from_arrays(carried + _added_columns(found, batch.kept), schema=schema)
 
-    with ahead(_read(part, plan, columns)) as batches, ahead(labelled(batches), wanted=bool(write)) as done:
+    with ahead(_read(part, plan, columns)) as batches, ahead(labelled(batches), thread_count()) as done:
         for records in done:
             if write:
                 write(records)

@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
-import pyarrow as pa
 
-from birchstream.batch import validate
+from birchstream.batch import Batch, validate
+from birchstream.errors import InputError
 from birchstream.files.explain import shown_columns, text_columns
 from birchstream.files.job import Job, Progress, no_progress
 from birchstream.files.labellers import RuleLabeller
@@ -17,7 +17,7 @@ from birchstream.files.local import cluster_locally, label_locally
 from birchstream.files.memory import share_memory
 from birchstream.files.options import JobSettings
 from birchstream.files.outputs import Outputs
-from birchstream.files.passes import Plan, output_schema
+from birchstream.files.passes import Plan, feature_batches, output_schema
 from birchstream.files.tally import Tally
 from birchstream.methods.clustering import Clustering
 from birchstream.methods.describe import describe
@@ -71,7 +71,9 @@ def run_job(
 
 
 def as_locations(inputs: Inputs) -> list[str]:
-    return [os.fspath(inputs)] if isinstance(inputs, str | os.PathLike) else list(map(os.fspath, inputs))
+    return (
+        [os.fspath(inputs)] if isinstance(inputs, str | os.PathLike) else [os.fspath(one) for one in inputs]
+    )
 
 
 def _prepare(source: Source, settings: JobSettings, outputs: Outputs, progress: Progress) -> Job:
@@ -81,14 +83,20 @@ def _prepare(source: Source, settings: JobSettings, outputs: Outputs, progress: 
     space = Space.unscaled(tuple(selection.names), features.metric)
     if not isinstance(settings.method.init, str):
         validate(settings.method.init, columns=space.columns, skip_missing=False)
-    rows = source.sample(SAMPLE_ROWS)
     budget = share_memory(settings)
-    sample = space.embed(selection.to_batch(pa.concat_batches(rows.to_batches())))
+    sample = _sampled_features(source, Plan(selection, space, budget.tree))
     never_unasked = selection.has_vectors or settings.method.method == "dbscan"
     space = choose_scale(
         space, sample, "none" if never_unasked and features.scale == "auto" else features.scale
     )
-    plan = Plan(selection, space, budget.tree, label_column, text_columns(rows), shown_columns(source.schema))
+    plan = Plan(
+        selection,
+        space,
+        budget.tree,
+        label_column,
+        text_columns(source.sample(SAMPLE_ROWS)),
+        shown_columns(source.schema),
+    )
     if settings.outputs.output:
         output_schema(source.schema, plan)
     return Job(
@@ -105,6 +113,16 @@ def _choose_columns(source: Source, features: FeatureSettings, label_column: str
     return dataclasses.replace(
         selection, left_out=selection.left_out | dict.fromkeys(earlier, "from an earlier run")
     )
+
+
+def _sampled_features(source: Source, plan: Plan) -> Batch:
+    try:
+        return plan.space.embed(plan.selection.to_batch(source.sample(SAMPLE_ROWS)))
+    except InputError:
+        # The message counts rows of the sample. Reading up to the first bad row names it rightly.
+        for _ in feature_batches(source, plan):
+            pass
+        raise
 
 
 def _run(job: Job) -> tuple[Clustering, Tally]:
