@@ -39,11 +39,9 @@ def choose_scale(space: Space, sample: Batch, scale: Scale) -> Space:
     varying = spreads[spreads > 0]
     if not len(varying):
         return unscaled
-    if scale == "auto":
-        if varying.max() <= ALIKE_RATIO * varying.min() or _separates_cleanly(
-            sample.rows[ordinary.all(axis=1)]
-        ):
-            return unscaled
+    alike = varying.max() <= ALIKE_RATIO * varying.min()
+    if scale == "auto" and (alike or _separates_cleanly(sample.rows[ordinary.all(axis=1)])):
+        return unscaled
     # A column that is constant here may vary elsewhere; the widest scale keeps it from taking over.
     return replace(space, multipliers=frozen(1 / np.where(spreads > 0, spreads, varying.max())))
 

@@ -20,6 +20,7 @@ from birchstream.estimators.inputs import (
     checked_weights,
     column_names,
     is_collection,
+    label_rows,
     seed_of,
 )
 from birchstream.methods.clustering import Clustering
@@ -103,9 +104,9 @@ class Birch(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             state.rows = len(rows)
             clustering = self._cluster(state)
             for _ in range(self.refine if clustering.has_centres else 0):
-                labels = _label(clustering, rows, weights)[0]
+                labels = label_rows(clustering, rows, weights)[0]
                 clustering = clustering.refined(_groups(clustering, rows, weights, labels))
-            self.labels_, self.inertia_ = _label(clustering, rows, weights)
+            self.labels_, self.inertia_ = label_rows(clustering, rows, weights)
             if not clustering.has_centres:
                 deviations = _groups(clustering, rows, weights, self.labels_).squared_deviations
                 self.inertia_ = float((deviations * state.space.multipliers**2).sum())
@@ -137,7 +138,7 @@ class Birch(ClusterMixin, BaseEstimator):  # type: ignore[misc]
 
             return label_collection(X, clustering)
         with limit_threads(self.threads):
-            return _label(clustering, checked_rows(self, X, reset=False), None)[0]
+            return label_rows(clustering, checked_rows(self, X, reset=False), None)[0]
 
     @property
     def clustering_(self) -> Clustering:
@@ -219,20 +220,6 @@ def _sample(rows: Any, weights: Any, space: Space) -> Batch:
         return sample_collection(rows, space, count, weights)
     chosen = np.sort(np.random.default_rng(0).choice(len(rows), min(count, len(rows)), replace=False))
     return next(space.batches(rows[chosen], None if weights is None else weights[chosen]))
-
-
-def _label(clustering: Clustering, rows: np.ndarray, weights: np.ndarray | None) -> tuple[Labels, float]:
-    """The rows' labels, and their squared error around the points that decided them."""
-    labels, error = [], 0.0
-    for batch in clustering.space.batches(rows, weights):
-        found = clustering.assign(batch.rows)
-        labels.append(found.labels)
-        error += float(
-            (
-                found.squared_distances if batch.weights is None else found.squared_distances * batch.weights
-            ).sum()
-        )
-    return np.concatenate(labels), error
 
 
 def _groups(clustering: Clustering, rows: np.ndarray, weights: np.ndarray | None, labels: Labels) -> Summary:

@@ -7,6 +7,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import _check_sample_weight, validate_data
 
+from birchstream.arrays import Labels
+from birchstream.methods.clustering import Clustering
+
 
 def is_collection(X: Any) -> bool:
     """Whether X is a dask array or frame. Asking this way does not import dask."""
@@ -29,6 +32,20 @@ def column_names(estimator: BaseEstimator) -> tuple[str, ...]:
     return (
         tuple(f"x{column}" for column in range(estimator.n_features_in_)) if names is None else tuple(names)
     )
+
+
+def label_rows(clustering: Clustering, rows: np.ndarray, weights: np.ndarray | None) -> tuple[Labels, float]:
+    """The rows' labels, and their squared error around the points that decided them."""
+    labels, error = [], 0.0
+    for batch in clustering.space.batches(rows, weights):
+        found = clustering.assign(batch.rows)
+        labels.append(found.labels)
+        error += float(
+            (
+                found.squared_distances if batch.weights is None else found.squared_distances * batch.weights
+            ).sum()
+        )
+    return np.concatenate(labels), error
 
 
 def seed_of(random_state: Any) -> Any:
