@@ -149,7 +149,9 @@ def _squared_spacing(entries: Summary, labels: Labels, k: int) -> Floats:
     for cluster in np.flatnonzero(np.diff(starts) >= 10):
         part = slice(starts[cluster], starts[cluster + 1])
         spacing[part] = Centres(entries.means[part]).nearest_other().squared_distances
-    return frozen(np.maximum(spacing, np.square(entries.spreads).sum(axis=1)))
+    # An entry of several rows lies in their middle, so a new row is nearer to it than its neighbour is.
+    squared_radii = np.square(entries.spreads).sum(axis=1)
+    return frozen(np.where(squared_radii > 0, np.maximum(spacing / 2, squared_radii), spacing))
 
 
 def _support(entries: Summary, labels: Labels, spacing: Floats, k: int) -> _Support:
