@@ -1,4 +1,6 @@
+import re
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -81,3 +83,11 @@ def test_send_posts_nothing_of_a_bad_file(server, client, name, tmp_path):
     refused = send(server, name, tmp_path / "a.npy")
     assert refused.returncode == 1 and "299999" in refused.stderr and "Traceback" not in refused.stderr
     assert name not in [info.name for info in client.streams()]
+
+
+def test_the_manuals_example(server, monkeypatch, capsys):
+    page = (Path(__file__).parents[2] / "docs" / "http.md").read_text(encoding="utf-8")
+    (example,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    monkeypatch.setenv("BIRCHSTREAM_TOKEN", server.token)
+    exec(example.replace("http://127.0.0.1:8000", server.url), {})
+    assert capsys.readouterr().out.endswith("[False, True]\n")

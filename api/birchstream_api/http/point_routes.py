@@ -14,8 +14,8 @@ from birchstream_api.http.parameters import Freshness, StreamName, header_of, qu
 from birchstream_api.http.service import Service, json_response, service_of
 
 POINTS_ROUTE = "/streams/{name}/points"
-# JSON this small decodes faster than a thread wakes.
-_INLINE_BYTES = 16_384
+# The JSON decoder holds the GIL, so up to a few milliseconds of it gain nothing from a thread.
+_INLINE_BYTES = 2**19
 
 _CELL = {"type": ["number", "null"]}
 _ROW = {"anyOf": [{"type": "array", "items": _CELL}, {"type": "object", "additionalProperties": _CELL}]}

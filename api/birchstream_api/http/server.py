@@ -87,7 +87,7 @@ def serve(settings: ServerSettings, limits: Limits, token: str | None) -> None:
 
 def _warm_up() -> None:
     """Small posts are validated on the event loop, which must not wait for the compiler. The rest can."""
-    validate([[0.0]])
+    validate([[float("nan")]])
     for module in (table_warmup, method_warmup):
         threading.Thread(target=module.compile_kernels, name="birchstream-warm-up", daemon=True).start()
     # A full collection would otherwise walk every imported module, with all requests waiting.
