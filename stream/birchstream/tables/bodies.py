@@ -29,7 +29,7 @@ from birchstream.tables.options import ReadSettings
 from birchstream.tables.parquet import pandas_hints
 from birchstream.tables.schemas import conform
 from birchstream.tables.selection import ColumnNames, Feature, Selection, list_lengths
-from birchstream.tables.stored import Hint
+from birchstream.tables.stored import Hint, refuse_repeated
 from birchstream.tables.text import Text, line_count
 
 JSON, NDJSON, CSV, TSV = "application/json", "application/x-ndjson", "text/csv", "text/tab-separated-values"
@@ -196,6 +196,7 @@ class _Decoder:
     def _check_fields(self, schema: pa.Schema) -> None:
         if len(schema) > self._most_fields:
             self._check_shape(0, len(schema))
+        refuse_repeated(schema.names, _NAME)
 
     def _check_shape(self, rows: int, width: int) -> None:
         if width > self.max_columns:

@@ -30,7 +30,8 @@ def validity(array: pa.Array) -> Mask:
 
 def holds(flags: pa.Array) -> Mask:
     """True where a boolean array is true, and false where it is false or null."""
-    return to_numpy(flags) & validity(flags)
+    held: Mask = to_numpy(flags) & validity(flags)
+    return held
 
 
 def from_numpy(values: NDArray[Any], valid: Mask | None = None) -> pa.Array:

@@ -1,7 +1,7 @@
 """Choosing the columns to cluster on.
 
-A sample raises the suspicion that a column is constant, mostly empty or a row number. The column itself is then
-read to settle it, since a rare value that the sample missed may be just what sets a cluster apart.
+A sample raises the suspicion that a column is constant, mostly empty or a row number. The column itself is
+then read to settle it, since a rare value that the sample missed may be just what sets a cluster apart.
 """
 
 import re
@@ -39,7 +39,7 @@ _CONSTANT, _ROW_NUMBER, _ID = "constant", "counts up by one", "an id"
 # Fewer rows than this may count up by chance.
 _LEAST_COUNTING_ROWS = 10
 _ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uid|uuid|key|pk|sk|index|idx|no|nr|row|rowid|rownum|serial)[\W_]*$|^id[\W_]|^unnamed: \d+$"
+    r"(?i:(^|[\W_])(id|uid|uuid|key|pk|sk|index|idx|no|nr|row|serial)[\W_]*$|^id[\W_]|^unnamed: \d+$"
     r"|(row|record|serial|order|account|customer|user)[\W_]?(number|num|id)$|^__index_level_\d+__$|^#$)"
     r"|[a-z](Id|ID|Key)$"
 )
@@ -172,7 +172,8 @@ def _scan(source: Source, name: str) -> Iterator[pa.Array]:
 
 def _finite(column: pa.Array) -> Floats:
     values = to_numpy(as_floats(column))
-    return values[np.isfinite(values) & validity(column)]
+    finite: Floats = values[np.isfinite(values) & validity(column)]
+    return finite
 
 
 def _feature(source: Source, name: str) -> Feature:

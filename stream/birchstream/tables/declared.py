@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from birchstream.errors import LimitError
-from birchstream.tables.pages import pages
+from birchstream.tables.pages import column_chunks, pages
 
 # Fields of the flatbuffer tables in Arrow's Message.fbs.
 _HEADER, _DICTIONARY_DATA = 2, 1
@@ -57,14 +57,15 @@ def check_arrow_stream(data: pa.Buffer, allowance: Allowance) -> None:
 
 
 def check_parquet(
-    file: pa.NativeFile, metadata: pq.FileMetaData, leaves: Iterable[int], allowance: Allowance
+    file: pa.NativeFile, metadata: pq.FileMetaData, leaves: list[int], allowance: Allowance
 ) -> None:
-    """Check the columns that will be read. Pages are decoded by their own headers, whatever the footer says."""
+    """Check the columns to be read. Pages are decoded by their own headers, whatever the footer says."""
     groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
     allowance.check_values(max(metadata.num_rows, sum(abs(group.num_rows) for group in groups)))
-    for leaf in leaves:
-        for group in groups:
-            chunk = group.column(leaf)
+    for index in range(len(groups)):
+        chunks = column_chunks(file, metadata, index)
+        allowance.spend(_PIECE_BYTES * len(chunks))
+        for chunk in (chunks[leaf] for leaf in leaves):
             allowance.check_values(chunk.num_values)
             for page in pages(file, chunk):
                 allowance.check_values(page.values)

@@ -1,7 +1,7 @@
 """CSV, TSV and whitespace-separated text.
 
-The first block gives each column a provisional type, and threads then parse the blocks while they survey them.
-Only if a later cell overturns a type in a way that a cast cannot mend is the text parsed a second time.
+The first block gives each column a provisional type, and threads then parse the blocks while they survey
+them. Only if a later cell overturns a type in a way that no cast can mend is the text parsed a second time.
 """
 
 import functools
@@ -12,10 +12,12 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 from pyarrow import csv
 
 from birchstream.errors import InputError
-from birchstream.tables.buffers import from_numpy, from_strings, to_numpy
+from birchstream.jit import tight_kernel
+from birchstream.tables.buffers import from_numpy, from_strings, to_numpy, validity
 from birchstream.tables.dialect import COMMENT_MARKS, Dialect
 from birchstream.tables.kinds import plain_array
 from birchstream.tables.numerals import MISSING
@@ -26,6 +28,7 @@ from birchstream.tables.text import Block, Text, line_count, map_blocks
 
 Kept = TypeVar("Kept")
 
+_ZERO, _QUOTE, _LF, _CR = b'0"\n\r'
 _TOTALS = re.compile(rb'(?i)[\s",;|]*(grand |sub)?(totals?|sum|summe|gesamt):?"?[\t ,;|]')
 
 
@@ -82,6 +85,7 @@ class _Parser:
         self.mark: Mark | None = None
         self.floats: set[str] = set()
         """Columns that pyarrow can read as floats, under `mark`."""
+        self.wholes: set[str] = set()
 
     def plan(self, outcomes: list[_Outcome[Kept]]) -> dict[str, Verdict]:
         """Judge the columns on some blocks, and parse later blocks accordingly."""
@@ -98,11 +102,12 @@ class _Parser:
         self.words |= {name for name, verdict in self.verdicts.items() if verdict.wordy}
         self.mark = self.read.decimal or evident
         self.floats = {name for name, verdict in self.verdicts.items() if verdict.storage == self.mark}
+        self.wholes = {name for name, verdict in self.verdicts.items() if verdict.storage == "whole"}
         return self.verdicts
 
     def parse(self, block: Block, keep: Callable[[pa.RecordBatch], Kept]) -> _Outcome[Kept]:
         block = self.dialect.layout.tidy(block, self.name)
-        table = self._read_quickly(block) if self.floats else None
+        table = self._read_quickly(block)
         table = self._without_fillers(self._read_as_text(block)) if table is None else table
         columns, surveys, storage = [], {}, dict[str, Storage]()
         for index, name in enumerate(self.dialect.names):
@@ -110,6 +115,8 @@ class _Parser:
             if self.mark and pa.types.is_floating(column.type):
                 surveys[name] = Survey.of_floats(len(column) - column.null_count, self.mark)
                 storage[name] = self.mark
+            elif pa.types.is_integer(column.type):
+                surveys[name], storage[name] = Survey(len(column) - column.null_count), "whole"
             elif name not in self.words:
                 line_of = functools.partial(self._line_of, block, index)
                 surveys[name], ways = survey_cells(column, self.read.missing, line_of)
@@ -122,21 +129,34 @@ class _Parser:
         return _Outcome(keep(batch), surveys, storage, _totals_line(block), len(batch))
 
     def _read_quickly(self, block: Block) -> pa.Table | None:
-        """A block with its floats converted, or None if it needs a closer look."""
+        """A block with its numbers converted, or None if it needs a closer look."""
+        types = dict.fromkeys(self.floats, pa.float64())
+        # pyarrow would read 007 as 7.
+        if self.wholes and not _may_hold_codes(
+            np.frombuffer(block.data, np.uint8), ord(self.dialect.layout.delimiter)
+        ):
+            types |= dict.fromkeys(self.wholes, pa.int64())
+        if not types:
+            return None
         try:
-            table = self._read(block, self.floats)
+            table = self._read(block, types)
         except pa.ArrowInvalid:
             return None
-        empty = np.ones(len(table), np.bool_)
-        for name in self.floats:
-            if not table[name].null_count:
+        blank = np.ones(len(table), np.bool_)
+        for name in [*types, *(name for name in self.dialect.names if name not in types)]:
+            column = plain_array(table[name])
+            blank &= (
+                ~validity(column)
+                if name in types
+                else to_numpy(pc.binary_length(pc.ascii_trim_whitespace(column))) == 0
+            )
+            if not blank.any():
                 return table
-            empty &= to_numpy(plain_array(table[name].is_null()))
-        return None if empty.any() else table
+        return None
 
     def _read_as_text(self, block: Block) -> pa.Table:
         try:
-            return self._read(block, set())
+            return self._read(block, {})
         except pa.ArrowInvalid as error:
             width = len(self.dialect.names)
             for record in self.dialect.layout.records(block):
@@ -150,7 +170,7 @@ class _Parser:
                     ) from None
             raise InputError(f"{self.name}, from line {block.first_line:,}: {error!s:.200}") from None
 
-    def _read(self, block: Block, floats: set[str]) -> pa.Table:
+    def _read(self, block: Block, types: dict[str, pa.DataType]) -> pa.Table:
         names, delimiter = self.dialect.names, self.dialect.layout.delimiter
 
         def on_wrong_width(row: csv.InvalidRow) -> str:
@@ -158,13 +178,13 @@ class _Parser:
             return "skip" if harmless else "error"
 
         return csv.read_csv(
-            pa.BufferReader(block.data),
+            pa.BufferReader(block.data or b"\n"),
             csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block.data) + 1),
             csv.ParseOptions(
                 delimiter=delimiter, newlines_in_values=b'"' in block.data, invalid_row_handler=on_wrong_width
             ),
             csv.ConvertOptions(
-                column_types={name: pa.float64() if name in floats else pa.string() for name in names},
+                column_types={name: types.get(name, pa.string()) for name in names},
                 null_values=[*MISSING, *self.read.missing],
                 decimal_point=self.mark or ".",
                 check_utf8=False,
@@ -172,7 +192,7 @@ class _Parser:
         )
 
     def _without_fillers(self, table: pa.Table) -> pa.Table:
-        """A table of text without its blank rows, and without the headers of files that were joined together."""
+        """A table of text without blank rows, or the headers of files that were joined together."""
         blank = np.ones(len(table), np.bool_)
         header = np.full(len(table), self.dialect.has_header)
         for name, column in zip(self.dialect.names, table.columns, strict=True):
@@ -195,3 +215,14 @@ def _totals_line(block: Block) -> int | None:
     if not _TOTALS.match(line):
         return None
     return block.first_line + line_count(block.data[: block.data.rfind(line)])
+
+
+@tight_kernel
+def _may_hold_codes(data: NDArray[np.uint8], delimiter: int) -> bool:
+    """Whether any cell starts with a zero and then a digit or an x."""
+    found = len(data) > 1 and data[0] == _ZERO and data[1] >= _ZERO
+    for position in range(np.uint64(2), np.uint64(len(data))):
+        before, after = data[position - np.uint64(2)], data[position]
+        starts = (before == delimiter) | (before == _LF) | (before == _CR) | (before == _QUOTE)
+        found |= starts & (data[position - np.uint64(1)] == _ZERO) & (after >= _ZERO) & (after != delimiter)
+    return found

@@ -41,6 +41,10 @@ class Record(NamedTuple):
         return self.cells[0].startswith(COMMENT_MARKS) and self.cells[0] not in MISSING
 
     @property
+    def has_letters(self) -> bool:
+        return any(letter.isalpha() and letter not in "eE" for cell in self.cells for letter in cell)
+
+    @property
     def numbers(self) -> int:
         return sum(map(looks_numeric, self.cells))
 
@@ -70,7 +74,7 @@ class Layout:
         return block._replace(data=tidied.tobytes()) if rewrite else block
 
     def records(self, block: Block) -> Iterator[Record]:
-        """A block's records, trimmed. This is slow: it serves the first lines, and finds a line for a message."""
+        """A block's records, trimmed. This is slow: it is for the first lines, and for messages."""
         lines = io.TextIOWrapper(io.BytesIO(block.data), "utf-8", "replace", newline="")
         spaced = self.delimiter == WHITESPACE
         reader = csv.reader(
@@ -174,6 +178,7 @@ def _best_layout(head: Block) -> Layout:
         full = [record for record in records if len(record.cells) == width]
         later = records[len(records) // 2 :]
         even = sum(len(record.cells) == width for record in later) >= 0.8 * len(later)
+        even &= all(len(record.cells) == width or record.has_letters for record in records[:2])
         counts = [record.numbers for record in full[:12]]
         numbers = max(counts)
         # Commas and blanks also occur inside numbers and text; the other delimiters seldom do.
@@ -211,6 +216,7 @@ class _HeaderFinder:
             if best and not self.numeric:
                 break
         if best:
+            self._refuse_units(best)
             return best
         first = next(r for r in self.filled if r.line >= self.first_data_line())
         return (
@@ -220,11 +226,16 @@ class _HeaderFinder:
         )
 
     def first_data_line(self) -> int:
-        """Where the table starts if no line of names is found. Only comments and plain titles are passed over."""
+        """Where a table without names starts. Only comments and plain titles are passed over."""
         for record in self.filled:
             if record.is_comment:
                 continue
-            if len(record.cells) == self.width or record.numbers or self.read.skip_rows is not None:
+            if (
+                len(record.cells) == self.width
+                or record.numbers
+                or not record.has_letters
+                or self.read.skip_rows is not None
+            ):
                 return record.line
             could_be_one_column = self.layout.delimiter == "," and self.width == 2
             if (
@@ -232,11 +243,21 @@ class _HeaderFinder:
             ) or could_be_one_column:
                 raise InputError(
                     f"{self.name}, line {record.line:,}: {len(record.cells)} "
-                    f"{'names' if record.cells[1:] else 'name'} above rows of {self.width} cells. If the line is a "
-                    f"title, use --skip-rows {record.last_line}; if the rows are split wrongly, as at decimal commas, "
-                    "use --delimiter."
+                    f"{'names' if record.cells[1:] else 'name'} above rows of {self.width} cells. "
+                    f"If the line is a title, use --skip-rows {record.last_line}; "
+                    "if the rows are split wrongly, as at decimal commas, use --delimiter."
                 )
         return self.filled[-1].line
+
+    def _refuse_units(self, header: Record) -> None:
+        below = next((record for record in self.full if record.line > header.last_line), header)
+        words = list(dict.fromkeys(self._words(below)))
+        if below.cells != header.cells and len(self._words(below)) > 1 and not self._numbers(below):
+            column = header.cells[below.cells.index(words[0])]
+            raise InputError(
+                f"{self.name}, line {below.line:,}, column {column!r}: {words[0]!r:.60} is not a number, and "
+                f"nor is the rest of the line. If it gives units, use --missing {','.join(words)!r:.200}."
+            )
 
     def _as_header(self, record: Record) -> Record | None:
         """The record as a line of names, if it can be one."""
@@ -270,11 +291,13 @@ class _HeaderFinder:
         # The first column may be an index, whose numbers are whole.
         fractions = sum(not cell.lstrip("-").isdigit() for cell in below) / max(len(below), 1)
         measured = len(below) >= 10 and fractions >= 0.9 * len(numbers) / max(len(self.numeric), 1)
-        if len(words) > len(numbers) or (words and years) or (rising and len(whole) > 1 and measured):
+        labelled = any(cell not in self.missing and not looks_numeric(cell) for cell in first.cells)
+        steady = len({b - a for a, b in pairwise(whole)}) == 1
+        dated = years and (bool(words) or (labelled and steady and whole[1] - whole[0] in (1, 5, 10)))
+        if len(words) > len(numbers) or dated or (rising and len(whole) > 1 and measured):
             return True
         counting = len(whole) > 2 and whole == list(range(len(numbers)))
-        steady = len(whole) > 2 and len({b - a for a, b in pairwise(whole)}) == 1
-        if words or (len(self.full) > 1 and (counting or (years and steady))):
+        if words or (len(self.full) > 1 and (counting or (years and steady and len(whole) > 2))):
             raise InputError(
                 f"{self.name}, line {first.line:,}: {self.layout.delimiter.join(first.cells)!r:.80} could be "
                 "names or a row. Say which with --header or --no-header."
@@ -310,11 +333,11 @@ def _scan(
         if quoted:
             quoted = letter != _QUOTE
             just_closed = not quoted
-        elif letter == _LF or letter == _CR:
+        elif letter in (_LF, _CR):
             end = position + 1
             cell_start = line_start = True
             gap = just_closed = False
-        elif (letter == _SPACE or letter == _TAB) and (spaced or (padded and cell_start)):
+        elif letter in (_SPACE, _TAB) and (spaced or (padded and cell_start)):
             gap = spaced and not line_start
             cell_start = True
             continue

@@ -1,4 +1,4 @@
-"""Opening a file of any format. Its first bytes say what it is, so a wrong or missing extension does no harm."""
+"""Opening a file of any format. Its first bytes say what it is, so a wrong extension does no harm."""
 
 import functools
 import re
@@ -29,7 +29,7 @@ from birchstream.tables.npy import NpyTable
 from birchstream.tables.options import Format, ReadSettings
 from birchstream.tables.parquet import ParquetTable, pandas_hints
 from birchstream.tables.spill import Spill
-from birchstream.tables.stored import StoredTable
+from birchstream.tables.stored import StoredTable, refuse_repeated
 from birchstream.tables.text import Text
 
 _SIGNATURES: dict[bytes, Format] = {
@@ -86,9 +86,7 @@ class Opener:
                 raise InputError(f"{shown(location)} is empty.")
             table = self._open_content(location, path, codec)
         self._bytes_before += size
-        if len(set(table.schema.names)) < len(table.schema):
-            repeated = next(name for name in table.schema.names if table.schema.names.count(name) > 1)
-            raise InputError(f"{shown(location)} has more than one column named {repeated!r}.")
+        refuse_repeated(table.schema.names, shown(location))
         return table
 
     def _seekable(self, location: str) -> str:
@@ -121,7 +119,7 @@ class Opener:
             with content() as stream:
                 path = self._spill.copy(stream)
         if kind == "parquet":
-            return ParquetTable.open(location, path)
+            return ParquetTable.open(location, path, self._read.temp_dir)
         return ArrowTable.open(location, path) if kind == "arrow" else NpyTable.open(location, path)
 
     def _parse(self, location: str, text: Text, kind: Format | None) -> StoredTable:
@@ -166,7 +164,8 @@ def _content(location: str, path: str, codec: str | None) -> Iterator[IO[bytes]]
 
         try:
             if codec == "xz":
-                yield lzma.LZMAFile(file)
+                with lzma.LZMAFile(file) as stream:
+                    yield stream
                 return
             archive = zipfile.ZipFile(file)
             names = [name for name in archive.namelist() if not name.endswith("/") and is_visible(name)]

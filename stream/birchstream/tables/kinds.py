@@ -11,6 +11,33 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
     return kind.storage_type if isinstance(kind, pa.FixedShapeTensorType) else kind
 
 
+def ordinary_type(kind: pa.DataType) -> pa.DataType:
+    """A type without views or run ends, which few of Arrow's functions take. polars saves its text as views."""
+    if types.is_string_view(kind) or types.is_binary_view(kind):
+        return pa.large_string() if types.is_string_view(kind) else pa.large_binary()
+    if types.is_run_end_encoded(kind):
+        return ordinary_type(kind.value_type)
+    if types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, ordinary_type(kind.value_type), kind.ordered)
+    if types.is_struct(kind):
+        return pa.struct([field.with_type(ordinary_type(field.type)) for field in kind])
+    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
+        item = kind.value_field.with_type(ordinary_type(kind.value_type))
+        return (
+            pa.large_list(item)
+            if types.is_large_list(kind)
+            else pa.list_(item, getattr(kind, "list_size", -1))
+        )
+    return kind
+
+
+def ordinary_array(column: pa.Array) -> pa.Array:
+    """A column in its `ordinary_type`."""
+    column = plain_array(column) if isinstance(column, pa.RunEndEncodedArray) else column
+    kind = ordinary_type(column.type)
+    return column if kind == column.type else column.cast(kind)
+
+
 def plain_array(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """A column in one piece, in its `plain_type`."""
     if isinstance(column, pa.ChunkedArray):

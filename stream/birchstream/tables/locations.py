@@ -10,6 +10,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path, PurePath
 from typing import Any
 from urllib.parse import quote, unquote
@@ -71,7 +72,7 @@ def open_file(location: str) -> Any:
 
 
 def mapped(path: str, offset: int, size: int) -> pa.Buffer:
-    """Part of a local file, without a copy. Its own mapping lets it leave resident memory when it is dropped."""
+    """Part of a local file, not copied. Having its own mapping, it leaves memory when it is dropped."""
     start = offset - offset % mmap.ALLOCATIONGRANULARITY
     with Path(path).open("rb") as file:
         window = mmap.mmap(file.fileno(), offset + size - start, offset=start, access=mmap.ACCESS_READ)
@@ -86,7 +87,7 @@ def reading(location: str, kind: str = "") -> Iterator[None]:
     except InputError:
         raise
     except (pa.ArrowException, OSError, EOFError, ValueError) as error:
-        number = getattr(error, "errno", None)
+        number = getattr(error, "errno", None) or 0
         cause = os.strerror(number) if number in errno.errorcode else str(error).strip().partition("\n")[0]
         cause = cause.replace(location, shown(location)).rstrip(".")[:300]
         how = f" as {kind}" if kind and not number else ""
@@ -111,7 +112,8 @@ def partition_keys(inputs: Sequence[str], locations: Sequence[str]) -> list[dict
     def folders(location: str) -> list[str]:
         return list(PurePath(shown(location) if is_url(location) else Path(location).absolute()).parts)
 
-    shared = len(os.path.commonprefix([folders(os.fspath(name)) for name in (*inputs, *locations)]))
+    levels = zip(*(folders(os.fspath(name)) for name in (*inputs, *locations)), strict=False)
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
     keys = []
     for location in locations:
         path = unquote(location) if is_url(location) else location

@@ -7,18 +7,19 @@ import numpy as np
 import pyarrow as pa
 from numba import types
 from numba.extending import intrinsic
+from numpy.typing import NDArray
 
 from birchstream.arrays import Floats, Indices
 from birchstream.jit import tight_kernel
 from birchstream.tables.buffers import to_numpy, validity
 
-# The rows of a tile stay in the first-level cache while each column is copied into them.
-_TILE_ROWS = 64
+# The rows of a tile stay in the cache while each column is copied into them.
+_TILE_ROWS = 128
 
 
 def as_floats(column: pa.Array) -> pa.Array:
     """Numbers, decimals or booleans as float64."""
-    return column if pa.types.is_float64(column.type) else column.cast(pa.float64(), safe=False)
+    return column if isinstance(column, pa.DoubleArray) else column.cast(pa.float64(), safe=False)
 
 
 def fill_columns(rows: Floats, places: Sequence[int], columns: Sequence[pa.Array]) -> None:
@@ -27,7 +28,7 @@ def fill_columns(rows: Floats, places: Sequence[int], columns: Sequence[pa.Array
         return
     floats = [as_floats(column) for column in columns]
     addresses = np.array([column.buffers()[1].address + 8 * column.offset for column in floats], np.int64)
-    _interleave(addresses, np.array(places, np.int64), rows)
+    _interleave(addresses, np.array(places, np.uint64), rows)
     for place, column in zip(places, floats, strict=True):
         if column.null_count:
             rows[np.flatnonzero(~validity(column)), place] = np.nan
@@ -51,10 +52,16 @@ def _float_at(typing_context: Any, address: Any, index: Any) -> Any:
 
 
 @tight_kernel
-def _interleave(addresses: Indices, places: Indices, rows: Floats) -> None:
+def _interleave(addresses: Indices, places: NDArray[np.uint64], rows: Floats) -> None:
+    """Copy four columns at a time, which fills half a cache line at a go. Past the last, the last repeats."""
+    last = len(addresses) - 1
     for top in range(0, len(rows), _TILE_ROWS):
-        bottom = min(top + _TILE_ROWS, len(rows))
-        for column in range(len(addresses)):
-            address, place = addresses[column], np.uint64(places[column])
-            for row in range(np.uint64(top), np.uint64(bottom)):
-                rows[row, place] = _float_at(address, row)
+        for a in range(0, len(addresses), 4):
+            b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+            from_a, from_b, from_c, from_d = addresses[a], addresses[b], addresses[c], addresses[d]
+            to_a, to_b, to_c, to_d = places[a], places[b], places[c], places[d]
+            for row in range(np.uint64(top), np.uint64(min(top + _TILE_ROWS, len(rows)))):
+                rows[row, to_a] = _float_at(from_a, row)
+                rows[row, to_b] = _float_at(from_b, row)
+                rows[row, to_c] = _float_at(from_c, row)
+                rows[row, to_d] = _float_at(from_d, row)

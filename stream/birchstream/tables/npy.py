@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,10 @@ class NpyTable(StoredTable):
         with reading(location, "a numpy array"), open_file(path) as file:
             first = npy_format.read_magic(file) == (1, 0)
             read_header = npy_format.read_array_header_1_0 if first else npy_format.read_array_header_2_0
-            shape, by_column, dtype = read_header(file)
+            try:
+                shape, by_column, dtype = read_header(file)
+            except (SyntaxError, TokenError):
+                raise ValueError("its header is damaged") from None
             if dtype.hasobject:
                 raise ValueError("it holds pickled objects, which are never loaded")
             if not 1 <= len(shape) <= (1 if dtype.names else 2):

@@ -26,7 +26,12 @@ _MINUS = "-\u2212–"
 
 def cells(text: pa.Array, missing: Sequence[str] = ()) -> pa.Array:
     """Text without padding, and with nulls for the words that mean no value."""
-    trimmed = pc.utf8_trim_whitespace(text.cast(pa.string()))
+    try:
+        trimmed = pc.utf8_trim_whitespace(text.cast(pa.string()))
+    except pa.ArrowInvalid:  # Parquet writers do not all check that text is UTF-8.
+        trimmed = from_strings(
+            [(cell or b"").decode(errors="replace") for cell in text.cast(pa.binary()).to_pylist()]
+        )
     return only_where(trimmed, ~to_numpy(pc.is_in(trimmed, value_set=_words(tuple(missing)))))
 
 
@@ -40,7 +45,7 @@ def plain_numbers(text: pa.Array, mark: Mark) -> pa.Array | None:
 
 
 def numbers(text: pa.Array, mark: Mark) -> pa.Array:
-    """The values of cells, which may have thousands marks, a currency or a percent sign. Words become null."""
+    """The values of cells, which may have thousands marks, a currency or a % sign. Words become null."""
     if (plain := plain_numbers(text, mark)) is not None:
         return plain
     text = only_where(text, is_number(text, mark))
@@ -57,6 +62,11 @@ def is_number(text: pa.Array, mark: Mark) -> Mask:
 def looks_numeric(cell: str) -> bool:
     """Whether one cell is a number, under either decimal mark."""
     return _either_pattern().match(cell.strip()) is not None
+
+
+def shows_mark(cell: str, mark: Mark) -> bool:
+    """Whether a bare number proves the decimal mark, as 1.25 does and 1.250 does not."""
+    return mark in cell and not re.fullmatch(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}([eE].*)?", cell)
 
 
 def has_codes(text: pa.Array) -> bool:

@@ -1,19 +1,26 @@
 """The pages of a Parquet column chunk, which pyarrow does not show.
 
-Their headers tell what decoding would cost before it is done, and which pages a sample can pass over.
-They are Thrift structs in the compact protocol: see parquet.thrift in apache/parquet-format.
+Their headers tell what decoding would cost before it is done, and which pages a sample can pass over. They
+are compact Thrift structs (parquet.thrift in apache/parquet-format). A gigabyte has thousands of them, which
+would take `thrift.decode` nearly as long to walk as it takes pyarrow to decode the pages; hence a kernel.
 """
 
+import io
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from birchstream.jit import tight_kernel
+from birchstream.tables.thrift import BINARY, FALSE, I32, I64, STRUCT, TRUE
 
 _DATA, _DICTIONARY, _DATA_V2 = 0, 2, 3
-# For each type of page, the field of its header whose own first field counts the values.
-_DETAILS = {_DATA: 5, _DICTIONARY: 7, _DATA_V2: 8}
-_TRUE, _FALSE, _I16, _I32, _I64, _BINARY, _STRUCT = 1, 2, 4, 5, 6, 8, 12
+# The header's fields for the details of those types of page. Each starts with a count of values.
+_DATA_FIELD, _DICTIONARY_FIELD, _DATA_V2_FIELD = 5, 7, 8
+_INCOMPLETE, _DAMAGED = 0, -1
 
 
 class Page(NamedTuple):
@@ -25,6 +32,47 @@ class Page(NamedTuple):
     is_data: bool
 
 
+class AbridgedFile(io.RawIOBase):
+    """A file in which some pages follow one another from `start`, and then nothing."""
+
+    def __init__(self, file: pa.NativeFile) -> None:
+        self._file, self._position = file, 0
+        self.start, self.pages = 0, list[Page]()
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (self._file.size() if whence == io.SEEK_END else 0)
+        return self._position
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        pieces, skip = [], self._position - self.start
+        for page in self.pages:
+            if size and skip < page.size:
+                pieces.append(self._file.read_at(min(size, page.size - skip), page.offset + skip))
+                size -= len(pieces[-1])
+            skip = max(skip - page.size, 0)
+        data = b"".join(pieces)
+        self._position += len(data)
+        return data
+
+
+def column_chunks(file: pa.NativeFile, metadata: pq.FileMetaData, group: int) -> list[pq.ColumnChunkMetaData]:
+    """The chunks of a row group. Raises OSError if the footer is damaged.
+
+    On some damage, `RowGroupMetaData.column` aborts the process, while the reader makes the same checks and
+    raises. So the reader goes first, over a file without pages.
+    """
+    dry = pq.ParquetFile(AbridgedFile(file), metadata=metadata, pre_buffer=False, buffer_size=64)
+    list(dry.reader.iter_batches(1, [group], None, False))
+    described = metadata.row_group(group)
+    return [described.column(leaf) for leaf in range(metadata.num_columns)]
+
+
 def chunk_start(chunk: pq.ColumnChunkMetaData) -> int:
     dictionary = chunk.dictionary_page_offset
     return int(dictionary if dictionary and dictionary < chunk.data_page_offset else chunk.data_page_offset)
@@ -34,48 +82,63 @@ def pages(file: pa.NativeFile, chunk: pq.ColumnChunkMetaData) -> Iterator[Page]:
     """The pages that pyarrow would read. Raises ValueError if a header is damaged."""
     offset, seen, wanted = chunk_start(chunk), 0, chunk.num_values
     while seen < wanted:
-        page = _page(file, offset)
+        page = page_at(file, offset)
         yield page
         offset += page.size
         seen += page.values * page.is_data
 
 
-def _page(file: pa.NativeFile, offset: int) -> Page:
+def page_at(file: pa.NativeFile, offset: int) -> Page:
     # A header is short, unless its statistics hold long strings.
-    for length in (256, 1 << 16, 1 << 24):
-        try:
-            header, end = _struct(file.read_at(length, offset), 0)
-            kind = header[1]
-            values = header[_DETAILS[kind]][1] if kind in _DETAILS else 0
-            if min(header[2], header[3], values) >= 0:
-                return Page(offset, end + header[3], header[2], values, kind in (_DATA, _DATA_V2))
-        except IndexError:
+    for wanted in (256, 1 << 16, 1 << 20):
+        length, kind, decoded_size, size, values = _header(
+            np.frombuffer(file.read_at(wanted, offset), np.uint8)
+        )
+        if length != _INCOMPLETE:
+            break
+    if length <= 0 or min(kind, decoded_size, size, values) < 0:
+        raise ValueError(f"the page header at byte {offset:,} is damaged")
+    return Page(offset, length + size, decoded_size, values, kind in (_DATA, _DATA_V2))
+
+
+@tight_kernel
+def _header(data: NDArray[np.uint8]) -> tuple[int, int, int, int, int]:
+    """A header's length, and its page's type, decoded size, stored size and count of values."""
+    kind = decoded_size = size = -1
+    values = position = depth = outer = inner = 0
+    while position < len(data):
+        form, step = np.int64(data[position]) & 15, np.int64(data[position]) >> 4
+        position += 1
+        if form == 0:
+            if depth == 0:
+                return position, kind, decoded_size, size, values
+            depth -= 1
             continue
-        except (KeyError, TypeError, RecursionError):
-            pass
-        break
-    raise ValueError(f"the page header at byte {offset:,} is damaged")
-
-
-def _struct(data: bytes, position: int) -> tuple[dict[int, Any], int]:
-    """The integers and structs in a struct, by field number, and where it ends."""
-    fields: dict[int, Any] = {}
-    number = 0
-    while marker := data[position]:
-        kind, position = marker & 15, position + 1
-        number += marker >> 4
-        if marker < 16 or number > 64:
-            raise KeyError(number)
-        if kind == _STRUCT:
-            fields[number], position = _struct(data, position)
-        elif kind in (_I16, _I32, _I64, _BINARY):
-            value = shift = 0
-            while data[position] > 127 and shift < 63:
-                value |= (data[position] & 127) << shift
-                position, shift = position + 1, shift + 7
-            value |= data[position] << shift
-            position += 1 + (value if kind == _BINARY else 0)
-            fields[number] = (value >> 1) ^ -(value & 1)
-        elif kind not in (_TRUE, _FALSE):
-            raise KeyError(kind)
-    return fields, position + 1
+        outer += step * (depth == 0)
+        inner += step * (depth == 1)
+        value = 0
+        if step == 0 or form not in (TRUE, FALSE, I32, I64, BINARY, STRUCT):
+            return _DAMAGED, 0, 0, 0, 0
+        if form == STRUCT:
+            inner *= depth != 0
+            depth += 1
+        elif form > FALSE:
+            for shift in range(0, 70, 7):
+                if position == len(data):
+                    return _INCOMPLETE, 0, 0, 0, 0
+                value |= (np.int64(data[position]) & 127) << shift
+                position += 1
+                if data[position - 1] < 128:
+                    break
+        if form == BINARY:
+            position += min(value & 0x7FFFFFFF, len(data))
+        elif form == I32:
+            value = (value >> 1) ^ -(value & 1)
+            details = (
+                _DATA_FIELD if kind == _DATA else _DICTIONARY_FIELD if kind == _DICTIONARY else _DATA_V2_FIELD
+            )
+            kind = value if depth == 0 and outer == 1 else kind
+            decoded_size = value if depth == 0 and outer == 2 else decoded_size
+            size = value if depth == 0 and outer == 3 else size
+            values = value if depth == 1 and outer == details and inner == 1 else values
+    return _INCOMPLETE, 0, 0, 0, 0

@@ -8,7 +8,15 @@ import pyarrow.compute as pc
 from birchstream.errors import InputError
 from birchstream.tables import numerals
 from birchstream.tables.buffers import from_strings
-from birchstream.tables.kinds import is_number, is_text, is_vector, plain_array, plain_type
+from birchstream.tables.kinds import (
+    is_number,
+    is_text,
+    is_vector,
+    ordinary_array,
+    ordinary_type,
+    plain_array,
+    plain_type,
+)
 from birchstream.tables.locations import shown
 from birchstream.tables.stored import Hint, StoredTable
 
@@ -22,7 +30,7 @@ def unify(
     origins: dict[str, str] = {}
     distinct = [t for i, t in enumerate(tables) if not i or not t.schema.equals(tables[i - 1].schema, True)]
     for table in distinct:
-        for new in table.schema:
+        for new in (field.with_type(ordinary_type(field.type)) for field in table.schema):
             old = fields.get(new.name)
             fields[new.name] = (
                 new if old is None else _common_field(old, new, origins[new.name], table.location)
@@ -75,7 +83,8 @@ def conform(batch: pa.RecordBatch, schema: pa.Schema, location: str) -> pa.Recor
         if column is None or pa.types.is_null(column.type):
             column = pa.nulls(len(batch), field.type)
         elif column.type != field.type:
-            column = _cast(plain_array(column), field, location)
+            column = ordinary_array(column)
+            column = column if column.type == field.type else _cast(plain_array(column), field, location)
         arrays.append(column)
     return pa.RecordBatch.from_arrays(arrays, schema=schema)
 

@@ -70,6 +70,8 @@ class Selection:
 
     def to_batch(self, records: pa.RecordBatch | pa.Table, first_row: int = 0) -> Batch:
         """Validated rows, not yet embedded. Messages number them from `first_row`."""
+        if isinstance(records, pa.Table) and len(batches := records.to_batches()) == 1:
+            records = batches[0]
         weights = None
         if self.weight:
             weights = _matrix(records, [Feature(self.weight)], 1, first_row)[:, 0]
@@ -144,7 +146,10 @@ def list_lengths(lists: pa.Array) -> Indices:
 
 def column_numbers(records: pa.RecordBatch | pa.Table, name: str, first_row: int = 0) -> pa.Array:
     """A column in a numeric type. Text is parsed, and a word in it is refused."""
-    column = plain_array(records.column(name))
+    column = records.column(name)
+    if isinstance(column, pa.DoubleArray):
+        return column
+    column = plain_array(column)
     if not is_text(column.type):
         return column
     mark: Mark = "," if (records.schema.field(name).metadata or {}).get(numerals.DECIMAL_KEY) == b"," else "."

@@ -17,14 +17,16 @@ from birchstream.tables.locations import expand_inputs, partition_keys, shown
 from birchstream.tables.options import ReadSettings
 from birchstream.tables.schemas import conform, unify
 from birchstream.tables.stored import Hint, StoredTable, slices
+from birchstream.threads import limit_threads, map_threads, thread_count
 
 __all__ = ["Source", "expand_inputs", "open_source"]
 
+_SAMPLING_THREADS = 2
 PART_BYTES = 64_000_000
 _MOST_SAMPLE_VALUES = 2_000_000
 # Past this many values, a sample is taken in runs of rows, so that most of the input need not be decoded.
 _SCANNED_VALUES = 4_000_000
-_SAMPLE_RUNS = 32
+_FEWEST_RUNS, _MOST_RUNS, _ROWS_FOR_A_RUN = 12, 32, 150_000
 
 
 class Piece(NamedTuple):
@@ -100,7 +102,12 @@ class Source:
                     if high > low:
                         tasks.append((piece, chunk, positions[low:high] - start))
                     start += piece.table.chunks[chunk]
-            taken = [batch for task in tasks for batch in self._take(*task)]
+            with limit_threads(min(thread_count(), _SAMPLING_THREADS)):
+                taken = [
+                    batch
+                    for batches in map_threads(lambda task: self._take(*task), tasks)
+                    for batch in batches
+                ]
             self._samples[rows] = pa.Table.from_batches(taken, self.schema).combine_chunks()
         return self._samples[rows]
 
@@ -167,7 +174,9 @@ def _sample_positions(total: int, count: int, width: int) -> Indices:
     """A run of rows at a random place in each of many equal stretches of the input."""
     if total <= count:
         return np.arange(total)
-    runs = count if total * width <= _SCANNED_VALUES else min(count, _SAMPLE_RUNS)
+    runs = count
+    if total * width > _SCANNED_VALUES:
+        runs = min(count, _MOST_RUNS, max(_FEWEST_RUNS, total // _ROWS_FOR_A_RUN))
     length = count // runs
     edges = np.arange(runs + 1) * total // runs
     starts = np.random.default_rng(0).integers(edges[:-1], edges[1:] - length + 1)

@@ -51,21 +51,18 @@ class Spill:
 
     def copy(self, stream: IO[bytes]) -> str:
         """The path of a copy of a stream that cannot be read twice."""
-        with self._writing():
+        with writing_temporary(self._parent):
             file = self._new_file()
         while data := stream.read(1 << 20):
-            with self._writing():
+            with writing_temporary(self._parent):
                 file.write(data)
                 file.flush()
         return file.name
 
     def keep(self, batch: pa.RecordBatch) -> Spilled:
         """Store a batch. Threads may call this together."""
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, batch.schema) as writer:
-            writer.write_batch(batch)
-        data = sink.getvalue()
-        with self._lock, self._writing():
+        data = serialised(batch)
+        with self._lock, writing_temporary(self._parent):
             self._batches = self._batches or self._new_file()
             offset = self._batches.tell()
             self._batches.write(data)
@@ -97,15 +94,24 @@ class Spill:
         self._cleanup.callback(_close, file)
         return file
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise BirchstreamError(
-                f"Cannot keep a temporary copy of the input in {self._parent or tempfile.gettempdir()}: "
-                f"{error.strerror}. Name another folder with --temp-dir."
-            ) from None
+
+def serialised(batch: pa.RecordBatch) -> pa.Buffer:
+    """A batch as a whole Arrow stream."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
+    return sink.getvalue()
+
+
+@contextmanager
+def writing_temporary(folder: str | None) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BirchstreamError(
+            f"Cannot keep a temporary copy of the input in {folder or tempfile.gettempdir()}: "
+            f"{error.strerror}. Name another folder with --temp-dir."
+        ) from None
 
 
 def _close(file: IO[bytes]) -> None:

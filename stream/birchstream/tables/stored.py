@@ -1,5 +1,6 @@
 """A table in one file, which can be read again and in chunks."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -8,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from birchstream.arrays import Indices
+from birchstream.errors import InputError
 from birchstream.tables.buffers import from_numpy
-from birchstream.tables.kinds import is_list
+from birchstream.tables.kinds import is_list, ordinary_array, plain_array
 
 _BATCH_BYTES = 4 << 20
 _MOST_BATCH_ROWS = 1 << 16
@@ -56,7 +58,9 @@ def take_rows(batches: Iterator[pa.RecordBatch], positions: Indices) -> Iterator
     for batch in batches:
         low, high = np.searchsorted(positions, [start, start + len(batch)])
         if high > low:
-            yield batch.take(from_numpy(positions[low:high] - start))
+            places = from_numpy(positions[low:high] - start)
+            taken = [ordinary_array(column).take(places) for column in batch.columns]
+            yield pa.RecordBatch.from_arrays(taken, batch.schema.names)
         if high == len(positions):
             return
         start += len(batch)
@@ -68,10 +72,15 @@ def slices(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:
 
 def count_values(batch: pa.RecordBatch) -> int:
     """The values in an average row, counting each element of a list."""
-    lists = [column for column in batch.columns if is_list(column.type) and hasattr(column, "flatten")]
-    return (
-        batch.num_columns - len(lists) + sum(len(column.flatten()) for column in lists) // max(len(batch), 1)
-    )
+    lists = [plain_array(column) for column in batch.columns if is_list(column.type)]
+    elements = sum(len(column.flatten()) for column in lists)
+    return len(batch.schema) - len(lists) + elements // max(len(batch), 1)
+
+
+def refuse_repeated(names: Sequence[str], where: str) -> None:
+    for name, count in Counter(names).most_common(1):
+        if count > 1:
+            raise InputError(f"{where} has more than one column named {name!r:.80}.")
 
 
 def unique_names(names: Sequence[str]) -> list[str]:

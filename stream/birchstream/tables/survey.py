@@ -44,7 +44,7 @@ class Survey:
     plain: frozenset[Mark] = frozenset(MARKS)
     """The marks under which every cell is a bare number, such as -1.5e3."""
     strays: dict[Mark, Strays] = field(default_factory=lambda: dict.fromkeys(MARKS, Strays()))
-    marked: Strays = Strays()
+    marked: Strays = field(default_factory=Strays)
     """Cells that are numbers under both marks, but not the same number, such as 1,234."""
     code: str | None = None
     """A cell that would not survive as a number, such as 007."""
@@ -61,7 +61,7 @@ class Survey:
 
     @classmethod
     def of_floats(cls, filled: int, mark: Mark) -> "Survey":
-        """The survey of cells that pyarrow read as floats, under a mark that is beyond doubt."""
+        """The survey of cells that are all floats, under a mark that is beyond doubt."""
         strays = {other: Strays(0 if other == mark else filled) for other in MARKS}
         return cls(filled, not filled, frozenset([mark] if filled else MARKS), strays)
 
@@ -103,17 +103,23 @@ def survey_cells(
     if whole is not None and not numerals.has_codes(cells):
         return Survey(filled), kept | {"whole": whole}
 
+    for mark in MARKS:
+        if (floats := numerals.plain_numbers(cells, mark)) is not None:
+            kept[mark] = floats
+            if any(numerals.shows_mark(cell, mark) for cell in cells.slice(0, 8).drop_null().to_pylist()):
+                return Survey.of_floats(filled, mark), kept
+
     def listed(where: pa.Array) -> Strays:
         found = cells.filter(where)
         words = tuple(pc.unique(found).slice(0, _FEW_WORDS + 1).to_pylist())
         return Strays(len(found), words, line_of(words[0]) if words else 0)
 
-    strays = {}
-    for mark in MARKS:
-        if (floats := numerals.plain_numbers(cells, mark)) is not None:
-            kept[mark], strays[mark] = floats, Strays()
-        else:
-            strays[mark] = listed(from_numpy(validity(cells) & ~numerals.is_number(cells, mark)))
+    strays = {
+        mark: Strays()
+        if mark in kept
+        else listed(from_numpy(validity(cells) & ~numerals.is_number(cells, mark)))
+        for mark in MARKS
+    }
     separated = pc.match_substring_regex(cells, "[.,]")
     both = not any(found.total for found in strays.values())
     code = None
@@ -126,7 +132,7 @@ def survey_cells(
 
 
 def evident_mark(surveys: Sequence[Survey]) -> Mark | None:
-    """The decimal mark of a table, if some columns can be read with it alone, and none with the other alone."""
+    """A table's decimal mark, if some columns can be read with it alone, and none with the other alone."""
     shown = {survey.marks[0] for survey in surveys if len(survey.marks) == 1}
     return shown.pop() if len(shown) == 1 else None
 
@@ -143,7 +149,13 @@ def judge(
         return Verdict("text", hint=Hint("codes", f"codes, such as {survey.code!r:.40}") if marks else None)
     if not marks:
         strays = survey.strays[given] if given else min(survey.strays.values(), key=lambda found: found.total)
-        return _judge_words(survey, strays, file, column)
+        if survey.marks or not strays.words:
+            cause = f"its decimal mark is not {given!r}" if given else "it has both decimal points and commas"
+            message = f"{file}, column {column!r}: {cause}. Check --decimal, or use --exclude {column!r}."
+            return Verdict("text", hint=Hint("refuse", message))
+        if 2 * strays.total > survey.filled:
+            return Verdict("text", wordy=True)
+        return Verdict("text", hint=stray_hint(strays, survey.filled, file, column))
     mark = (
         marks[0] if len(marks) == 1 or not survey.marked.total else evident or _usual_mark(survey, delimiter)
     )
@@ -157,7 +169,7 @@ def judge(
 
 
 def _usual_mark(survey: Survey, delimiter: str) -> Mark | None:
-    """The mark of a column whose cells, such as 1.234, could all be read either way; None if that is a guess."""
+    """The mark of a column whose cells, such as 1.234, all read either way; None if it is a guess."""
     # Thousands marks leave small numbers bare, while a fixed count of decimals does not.
     some_bare = survey.marked.total < survey.filled
     if "." in survey.marked.words[0]:
@@ -167,12 +179,6 @@ def _usual_mark(survey: Survey, delimiter: str) -> Mark | None:
     return "." if delimiter == "," and some_bare else None
 
 
-def _judge_words(survey: Survey, strays: Strays, file: str, column: str) -> Verdict:
-    if 2 * strays.total > survey.filled:
-        return Verdict("text", wordy=True)
-    return Verdict("text", hint=stray_hint(strays, survey.filled, file, column))
-
-
 def stray_hint(strays: Strays, filled: int, file: str, column: str) -> Hint:
     """What to make of a column that holds mostly numbers, but also words."""
     word = f"{strays.words[0]!r:.60}"
@@ -180,6 +186,7 @@ def stray_hint(strays: Strays, filled: int, file: str, column: str) -> Hint:
         return Hint("warn", f"numbers mixed with text, such as {word} on line {strays.line:,} of {file}")
     return Hint(
         "refuse",
-        f"{file}, line {strays.line:,}, column {column!r}: {word} is not a number, though most of the column is. "
-        f"If it means no value, use --missing {word}; to do without the column, --exclude {column!r}.",
+        f"{file}, line {strays.line:,}, column {column!r}: {word} is not a number, "
+        f"though most of the column is. If it means no value, use --missing {word}; "
+        f"to do without the column, --exclude {column!r}.",
     )

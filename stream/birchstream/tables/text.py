@@ -2,6 +2,7 @@
 
 import codecs
 import logging
+import math
 import re
 import threading
 from collections.abc import Callable, Iterator
@@ -18,7 +19,9 @@ HEAD_BYTES = 1 << 18
 BLOCK_BYTES = 1 << 22
 LONGEST_RECORD = 1 << 26
 _MOST_THREADS = 8
-_SPREADSHEET_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_32", "cp1252"]
+_STRIP_BYTES = 1 << 18
+# What spreadsheets save, in order of preference.
+_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
 _LINE_END = re.compile(rb"\r\n?|\n")
 
 Outcome = TypeVar("Outcome")
@@ -33,7 +36,9 @@ class Block(NamedTuple):
 def line_count(data: bytes) -> int:
     """The line ends in some text."""
     letters = np.frombuffer(data, np.uint8)
-    return int(np.count_nonzero(letters == ord("\n"))) or data.count(b"\r")
+    # In strips that stay in the cache: this is several times as fast as `bytes.count`, and releases the GIL.
+    strips = (letters[start : start + _STRIP_BYTES] for start in range(0, len(letters), _STRIP_BYTES))
+    return sum(int(np.count_nonzero(strip == ord("\n"))) for strip in strips) or data.count(b"\r")
 
 
 def last_line_end(data: bytes) -> int:
@@ -50,11 +55,6 @@ class Text:
     skip_footer: int = 0
     report: Callable[[int], None] = field(default=lambda done: None)
     """Hears how many bytes a pass has read."""
-
-    def __post_init__(self) -> None:
-        if self.encoding is None:
-            with self.open() as stream:
-                self.encoding = self._detect(stream.read(HEAD_BYTES))
 
     def blocks(self, skip_lines: int = 0, cut: Callable[[bytes], int] = last_line_end) -> Iterator[Block]:
         """The text below some lines. `cut` says where the last whole record of some bytes ends."""
@@ -84,47 +84,46 @@ class Text:
 
     def _pieces(self) -> Iterator[bytes]:
         """UTF-8 without a byte-order mark. The last piece is empty."""
-        decoder = codecs.getincrementaldecoder(self.encoding or "utf-8")()
-        is_utf8 = codecs.lookup(self.encoding or "utf-8").name == "utf-8"
-        size, done, line = HEAD_BYTES, 0, 1
+        decoder = codecs.getincrementaldecoder(self.encoding)() if self.encoding else None
+        size, done = HEAD_BYTES, 0
         with self.open() as stream:
             while True:
-                raw = stream.read(size)
+                piece = raw = stream.read(size)
                 done += len(raw)
                 self.report(done)
+                # ASCII is the same in UTF-8 and cp1252, so the choice waits for the first piece that is not.
+                if decoder is None and not raw.isascii():
+                    self.encoding = self.encoding or self._detect(raw, len(raw) == size)
+                    decoder = codecs.getincrementaldecoder(self.encoding)()
                 try:
-                    ready = is_utf8 and raw.isascii() and not decoder.getstate()[0]
-                    piece = raw if ready else decoder.decode(raw, not raw).encode()
+                    piece = decoder.decode(raw, not raw).encode() if decoder else raw
                 except UnicodeError as error:
-                    raise self._undecodable(error, line) from None
-                if size == HEAD_BYTES:
+                    raise self._undecodable(error, done) from None
+                if done == len(raw):
                     piece = piece.removeprefix(codecs.BOM_UTF8)
                 if piece or not raw:
                     yield piece
                 if not raw:
                     return
-                size, line = BLOCK_BYTES, line + line_count(piece)
+                size = BLOCK_BYTES
 
-    def _detect(self, head: bytes) -> str:
-        if head.isascii() and b"\0" not in head[:2]:
-            return "utf-8"
+    def _detect(self, piece: bytes, cut_short: bool) -> str:
         import charset_normalizer
 
-        # The head is cut at a line end, which is also the end of a character in all of these but UTF-16 and 32.
-        whole = head if len(head) < HEAD_BYTES or b"\0" in head[:4] else head[: last_line_end(head) or None]
-        match = charset_normalizer.from_bytes(
-            whole, cp_isolation=_SPREADSHEET_ENCODINGS, threshold=1.0
-        ).best()
-        encoding = match.encoding if match else "utf-8"
-        if not encoding.startswith("utf"):
-            _log.warning(
-                "%s is not UTF-8, and is read as %s; --encoding overrides that.", self.name, encoding
-            )
+        if cut_short and b"\xff" not in piece[:4]:  # So as not to split a character of UTF-8.
+            piece = piece[: last_line_end(piece) or None]
+        matches = charset_normalizer.from_bytes(piece, cp_isolation=_ENCODINGS, threshold=math.inf)
+        encoding = min((match.encoding for match in matches), key=_ENCODINGS.index, default="utf_8")
+        if encoding == "cp1252":
+            _log.warning("%s is not UTF-8, and is read as cp1252; --encoding overrides that.", self.name)
         return encoding
 
-    def _undecodable(self, error: UnicodeError, line: int) -> InputError:
-        if isinstance(error, UnicodeDecodeError):
-            line += error.object.count(b"\n", 0, error.start)
+    def _undecodable(self, error: UnicodeError, done: int) -> InputError:
+        left = done - (len(error.object) - error.start if isinstance(error, UnicodeDecodeError) else 0)
+        line = 1
+        with self.open() as stream:
+            while left > 0 and (raw := stream.read(min(left, BLOCK_BYTES))):
+                left, line = left - len(raw), line + raw.count(b"\n")
         return InputError(
             f"{self.name}, line {line:,}: the text is not valid {self.encoding}. "
             "Name its encoding, as in --encoding cp1252."
