@@ -16,9 +16,9 @@ from birchstream.live.errors import BusyError
 NAME = "demo"
 COLUMNS = ("latency_ms", "payload_kb", "cpu_ms")
 
-_BATCH_ROWS, _BATCH_SECONDS, _CYCLE_SECONDS = 250, 0.25, 60
+_GROUP_ROWS, _BATCH_SECONDS, _CYCLE_SECONDS = 60, 0.25, 60
 _SETTINGS = {"columns": COLUMNS, "half_life_rows": 1500, "max_entries": 1500, "max_k": 12}
-_SPREAD = np.array([9.0, 7.0, 5.0])
+_SPREAD = np.array([13.0, 10.0, 6.0])
 _log = logging.getLogger("birchstream")
 
 
@@ -26,32 +26,32 @@ def drifting_batches(first: int = 0) -> Iterator[Floats]:
     """Batches without end, from number `first` on. Each depends on its number alone."""
     for step in itertools.count(first):
         random = np.random.default_rng(step)
-        centres, shares = _groups(2 * np.pi * step * _BATCH_SECONDS / _CYCLE_SECONDS)
-        chosen = random.choice(len(centres), random.poisson(_BATCH_ROWS), p=shares / shares.sum())
-        yield random.normal(centres[chosen], _SPREAD)
+        centres, rates = _groups(2 * np.pi * step * _BATCH_SECONDS / _CYCLE_SECONDS)
+        rows = np.repeat(centres, random.poisson(_GROUP_ROWS * rates), axis=0)
+        yield random.normal(random.permutation(rows), _SPREAD)
 
 
 def _groups(angle: float) -> tuple[Floats, Floats]:
-    """Each group's centre and share of the traffic, at this point of the cycle."""
+    """Each group's centre and its rate of rows, at this point of the cycle."""
     sine, cosine = np.sin(angle), np.cos(angle)
     apart = np.clip(0.6 + cosine, 0, 1)
     groups = [
         ((85 + 30 * cosine, 75 + 25 * sine, 40), 1.3),
-        ((345 - 25 * sine, 215 + 25 * cosine, 110), 1 + 0.4 * np.sin(2 * angle)),
+        ((350 - 25 * sine, 215 + 25 * cosine, 110), 1 + 0.4 * np.sin(2 * angle)),
         # Twins that merge, then split again.
-        ((160 - 60 * apart, 215 + 15 * sine - 10 * apart, 70), 0.7),
-        ((160 + 55 * apart, 215 + 15 * sine + 20 * apart, 70), 0.7),
+        ((150 - 65 * apart, 215 + 15 * sine - 10 * apart, 70), 0.7),
+        ((150 + 60 * apart, 215 + 15 * sine + 20 * apart, 70), 0.7),
         # A burst that is born, and vanishes.
         ((290 + 45 * cosine, 70 + 25 * sine, 125), np.clip(3 * np.sin(angle - 0.5), 0, 1.1)),
     ]
-    return np.array([centre for centre, _ in groups]), np.array([share for _, share in groups])
+    return np.array([centre for centre, _ in groups]), np.array([rate for _, rate in groups])
 
 
 def feed_demo(catalogue: Catalogue, stopping: threading.Event) -> None:
     """Feed the stream until `stopping` is set, or until it is deleted. A restart goes on where it was."""
     try:
         stream, _ = catalogue.put(NAME, _SETTINGS)
-        for rows in drifting_batches(stream.info().rows // _BATCH_ROWS):
+        for rows in drifting_batches(stream.version):
             try:
                 stream.append(validate(rows), COLUMNS)
             except BusyError:

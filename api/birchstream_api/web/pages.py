@@ -9,7 +9,7 @@ from starlette.responses import Response
 from starlette.staticfiles import StaticFiles
 
 from birchstream.settings import Doc, MethodSettings, Settings, Whole
-from birchstream_api.http.parameters import Freshness, StreamName, query_of
+from birchstream_api.http.parameters import StreamName, query_of
 from birchstream_api.http.service import json_response, service_of
 from birchstream_api.web.sources import BASE_POLICY, NAMES, source
 from birchstream_api.web.view import view_of
@@ -70,17 +70,17 @@ async def get_access(request: Request) -> Response:
 async def get_view(request: Request, name: StreamName) -> Response:
     """What `clusters` gives, with the entries for the map. It is null while the stream has no rows."""
     service = service_of(request)
-    query = query_of(request, MethodSettings, Freshness, Axes)
+    query = query_of(request, MethodSettings, Axes)
     options = {option: value for option, value in query.items() if option in MethodSettings.options()}
-    axes, max_age = Axes.pick(query), Freshness.pick(query).max_age
+    axes = Axes.pick(query)
     stream = service.catalogue.get(name)
 
     def respond() -> Response:
-        result, clustering, ids = stream.answer(options, max_age)
-        if clustering is None:
+        answer = stream.answer(options)
+        if answer.clustering is None:
             return json_response(None)
-        width = len(result.columns)
+        width = len(answer.result.columns)
         columns = [c for c in range(width) if width <= _NARROW_COLUMNS or c in (axes.x, axes.y)]
-        return json_response(view_of(result, clustering, ids, columns, _LIVE_ENTRIES))
+        return json_response(view_of(answer.result, answer.clustering, answer.ids, columns, _LIVE_ENTRIES))
 
     return await service.queries.run(respond)

@@ -18,7 +18,7 @@ from birchstream_api.web.dendrogram import Dendrogram, top_of_dendrogram
 
 _MOST_CLUSTERS, _FULL_CARDS = 1000, 100
 _MOST_VALUES, _MOST_CENTRE_VALUES = 600_000, 800_000
-_COMMON_VALUES = 6
+_COMMON_VALUES = 5
 
 
 class Card(msgspec.Struct, frozen=True):

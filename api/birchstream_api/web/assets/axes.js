@@ -41,24 +41,29 @@ export class AxisChoice {
   #offer(view) {
     const { columns } = view.result;
     const option = (value, label) => element("option", { value }, clipped(label, 40));
+    const component = (value, rank) => option(value, `Component ${rank + 1}`);
     firstAxes(view).forEach((axis, index) => {
       fill(
         this.#selects[index],
-        view.entries.components && COMPONENTS.map((value, rank) => option(value, `Component ${rank + 1}`)),
-        columns.map((name, column) => option(column, name)),
+        view.entries.components && element("optgroup", { label: "Principal components" }, COMPONENTS.map(component)),
+        element("optgroup", { label: "Columns" }, columns.map((name, column) => option(column, name))),
         columns.length === 1 && option(WEIGHT, "Rows in the entry"),
       );
       this.#selects[index].value = axis;
     });
   }
 
-  #component({ entries: { components }, means }, rank) {
+  #component({ entries: { components }, means, spreads, result }, rank) {
     // A component's sign is arbitrary. It keeps that of the last refresh, or the map would flip.
     const agreement = components.loadings[rank].reduce((sum, v, i) => sum + v * (this.#loadings[rank]?.[i] ?? 0), 0);
     const sign = agreement < 0 ? -1 : 1;
     const loadings = (this.#loadings[rank] = components.loadings[rank].map((loading) => sign * loading));
+    const pull = (column) => Math.abs(loadings[column] * spreads[column]);
+    const leading = [...means.keys()].sort((a, b) => pull(b) - pull(a)).slice(0, 2);
+    const names = leading.map((column) => clipped(result.columns[column], 16)).join(", ");
     return {
-      title: `Principal component ${rank + 1} (${wholePercent(components.shares[rank])} of variance)`,
+      title: `Component ${rank + 1}`,
+      remark: ` · ${wholePercent(components.shares[rank])} of variance · led by ${names}`,
       values: components.scores[rank].map((score) => sign * score),
       place: (center) => loadings.reduce((sum, loading, i) => sum + loading * (center[i] - means[i]), 0),
       spread: 0,

@@ -13,12 +13,12 @@ export function clusterList({ clusters, result }, picked) {
   const rows = result.noise ? [...clusters, noise] : clusters;
   const largest = Math.max(...rows.map(({ share }) => share));
   return rows.map(({ id, share, traits }) => {
-    const summary = traits?.map((trait) => `${trait.column} ${trait.direction}`).join(", ") ?? "Noise, in no cluster";
+    const summary = traits ? summaryOf(traits) : "Noise, in no cluster";
     return element(
       "button.cluster",
       { "data-cluster": id, "aria-pressed": String(id === picked), style: tinted(id), title: summary },
       chip(id),
-      element("span.summary", summary || ORDINARY),
+      element("span.summary", summary),
       element("span.share", percent(share)),
       bar(share / largest),
     );
@@ -38,11 +38,22 @@ export function card(cluster, sizesAreRows) {
       element("span.muted", sizesAreRows ? counted(size, "row") : `weight ${amount(size)}`),
       element("span.share", percent(share)),
     ),
-    element("h4", "Set apart by"),
+    heading("Set apart by", traits.length > 0),
     traits.length ? element("ul", traits.map(traitLine)) : element("p.muted", ORDINARY),
-    common.length > 0 && [element("h4", "Common values"), element("ul", common.map(commonLine))],
+    common.length > 0 && [heading("Common values", true), element("ul", common.map(commonLine))],
     typical.length > 0 && element("details", element("summary", "Typical rows"), typicalTable(typical)),
   );
+}
+
+/** As "High dep_delay, arr_delay · low distance". */
+function summaryOf(traits) {
+  const groups = [...Map.groupBy(traits, ({ direction }) => direction)];
+  const text = groups.map(([direction, like]) => `${direction} ${like.map(({ column }) => column).join(", ")}`).join(" · ");
+  return text ? text[0].toUpperCase() + text.slice(1) : ORDINARY;
+}
+
+function heading(title, hasFigures) {
+  return element("h4", title, hasFigures && element("span", "Here against overall"));
 }
 
 function bar(share) {

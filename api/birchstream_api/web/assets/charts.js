@@ -2,20 +2,22 @@
 
 import { colourOf, themed } from "./colours.js";
 import { plain, plot } from "./plot.js";
-import { amount, clusterName, counted, number } from "./wording.js";
+import { aligned, amount, clusterName, compact, counted, number } from "./wording.js";
 
 const HEAT_COLUMNS = 30;
 const HEAT_ROW_PIXELS = 28;
-const HEAT_CELL_PIXELS = 52;
+const HEAT_CELL_PIXELS = 36;
 const HEAT_LIMIT = 2;
 
 export function drawHeatMap(node, { result, clusters, ranked, means, spreads }) {
   const columns = ranked.slice(0, HEAT_COLUMNS);
+  // A stream's rows would swap places at each refresh.
+  if (result.version !== null) columns.sort((a, b) => a - b);
   const table = (cell) => columns.map((column) => clusters.map((cluster) => cell(cluster, column)));
-  const mean = (cluster, column) => number(cluster.center[column], spreads[column]);
-  const cellPixels = (node.offsetWidth - 90) / clusters.length;
+  const mean = (cluster, column) => aligned(cluster.center[column], spreads[column]);
+  const cellPixels = (node.offsetWidth - 110) / clusters.length;
   const gap = cellPixels > 12 ? 2 : 0;
-  const step = Math.ceil(30 / cellPixels);
+  const step = Math.ceil((18 + 9 * String(clusters.at(-1).id).length) / cellPixels);
   const ticked = [...clusters.keys()].filter((index) => index % step === 0);
   node.style.height = `${Math.max(HEAT_ROW_PIXELS * columns.length + 40, 190)}px`;
   const heat = {
@@ -32,7 +34,7 @@ export function drawHeatMap(node, { result, clusters, ranked, means, spreads }) 
     textfont: { color: themed("text"), size: 12 },
     hoverinfo: "text",
     hovertext: table((cluster, column) => {
-      const figures = `${mean(cluster, column)} against ${number(means[column], spreads[column])} overall`;
+      const figures = `${mean(cluster, column)} against ${aligned(means[column], spreads[column])} overall`;
       return `<b>${clusterName(cluster.id)}</b><br>${plain(result.columns[column])}: ${figures}`;
     }),
   };
@@ -40,7 +42,8 @@ export function drawHeatMap(node, { result, clusters, ranked, means, spreads }) 
   const names = columns.map((column) => plain(result.columns[column], node.offsetWidth < 500 ? 14 : 28));
   const bare = { showgrid: false, ticks: "", tickfont: { color: themed("text") } };
   plot(node, [heat], {
-    xaxis: { ...bare, side: "top", tickvals: ticked, ticktext: ticked.map((index) => label(clusters[index])) },
+    xaxis: { ...bare, side: "top", automargin: false, tickangle: 0, tickvals: ticked, ticktext: ticked.map((index) => label(clusters[index])) },
+    margin: { l: 8, r: 0, t: 26, b: 0 },
     yaxis: { ...bare, autorange: "reversed", tickvals: [...columns.keys()], ticktext: names },
   });
   const which = ranked.length > columns.length ? `the ${columns.length} columns that differ most` : "each column";
@@ -75,9 +78,17 @@ export function drawCurve(node, { result: { k_choice: choice } }) {
   const type = isAuto && curve.every((point) => point[measure] > 0) ? "log" : "linear";
   plot(node, [trace(curve, line), trace(curve.filter(({ k }) => k === choice.k), chosen)], {
     xaxis: { title: "Clusters (k)", type: "log", tickvals },
-    yaxis: { title, type, nticks: 6, minorloglabels: "complete" },
+    yaxis: { title, type, ...(type === "log" && logTicks(curve.map((point) => point[measure]))) },
   });
   return `${isAuto ? "The error" : "The diameter"} falls as k grows. The choice is where it stops falling sharply.`;
+}
+
+/** Five round values, evenly apart. Plotly's own labels on a log axis crowd, and differ in size. */
+function logTicks(values) {
+  const [low, high] = [Math.min(...values), Math.max(...values)];
+  const digits = high / low > 30 ? 1 : 2;
+  const tickvals = [0, 0.25, 0.5, 0.75, 1].map((part) => Number((low * (high / low) ** part).toPrecision(digits)));
+  return { tickvals, ticktext: tickvals.map(compact) };
 }
 
 export function drawDendrogram(node, { dendrogram: branches, result }) {

@@ -134,11 +134,14 @@ function drawIntake() {
 }
 
 function drawClusters() {
-  if (!watch?.view) return;
+  byId("live").hidden = !watch.view;
+  if (!watch.view) {
+    fill(byId("recipe"), "No row has any weight left. Post some more.");
+    return;
+  }
   const { view, history, events } = watch;
   const { half_life_rows: rows, half_life_seconds: seconds } = chosenStream().settings;
   const halfLife = rows ? counted(rows, "row") : seconds && counted(seconds, "second");
-  byId("live").hidden = false;
   fill(byId("recipe"), recipe(view.result), halfLife ? ` · half-life ${halfLife}` : null);
   drawIntake();
   panels.show(view, controls.isPreview ? [] : history);
@@ -159,12 +162,13 @@ function discardChanges() {
 }
 
 layOutActivity();
-onSchemeChange(drawClusters);
+onSchemeChange(() => watch?.view && drawClusters());
 addEventListener("hashchange", drawStreams);
 onPress("cancel", async (id) => {
   await explaining("outage", () => call(`jobs/${id}`, { method: "DELETE" }));
   lists.now();
 });
+byId("to-jobs").addEventListener("click", () => byId("job-panel").scrollIntoView({ behavior: "smooth" }));
 byId("copy").addEventListener("click", copyCommand);
 byId("discard").addEventListener("click", discardChanges);
 byId("save").addEventListener("click", () => explaining("failure", applyChanges));

@@ -6,11 +6,13 @@ import { amount, clock, number } from "./wording.js";
 const MOST_JOBS = 50;
 
 export function drawJobs({ jobs, enabled }) {
-  byId("job-panel").hidden = !enabled;
+  byId("job-panel").hidden = byId("to-jobs").hidden = !enabled;
   const isOpen = (job) => Number(job.finished === null);
   const shown = jobs.toReversed().sort((a, b) => isOpen(b) - isOpen(a)).slice(0, MOST_JOBS);
   const how = ["None yet. ", element("code", "POST /jobs"), " clusters files in the server's folder."];
   fill(byId("jobs-note"), jobs.length ? "Unfinished jobs first, then the latest." : how);
+  const open = jobs.filter(isOpen).length;
+  fill(byId("to-jobs"), "Jobs", element("span.note", open ? `${open} under way` : String(jobs.length)));
   fill(byId("jobs"), shown.map(jobLine));
 }
 

@@ -7,7 +7,7 @@ import { plain, plot } from "./plot.js";
 import { amount, clusterName, counted, number, percent } from "./wording.js";
 
 const MOST_LABELLED = 40;
-const TRAIL_POINTS = 20;
+const TRAIL_POINTS = 30;
 const MAP_TOOLS = {
   displayModeBar: "hover",
   modeBarButtons: [["zoom2d", "pan2d", "autoScale2d", "toImage"]],
@@ -55,7 +55,8 @@ export class ClusterMap {
       const values = [...axis.values.slice(0, count), ...view.clusters.map(({ center }) => axis.place(center))];
       this.#frames[index] = steadyFrame(values, this.#frames[index]);
       const range = [...(this.#zoom[index] ?? this.#frames[index])];
-      return { title: plain(axis.title), type: "linear", range, fixedrange: false };
+      const remark = (this.#node.offsetWidth > 600 && axis.remark) || "";
+      return { title: plain(axis.title + remark, 80), type: "linear", range, fixedrange: false };
     });
     const isNew = !this.#node.data;
     const traces = [
@@ -70,7 +71,7 @@ export class ClusterMap {
 
     const entries = counted(view.result.entries, "entry", "entries");
     const shown = count < view.result.entries ? `A sample of ${amount(count)} of the ${entries}` : entries;
-    fill(byId("map-note"), `${shown}. Each dot stands for similar rows; the larger, the more.`);
+    fill(byId("map-note"), `${shown}. A larger dot holds more rows.`);
   }
 }
 

@@ -32,7 +32,14 @@ export class Panels {
       this.#cardCount *= 4;
       this.#drawCards();
     });
-    onSchemeChange(() => this.#view && this.show(this.#view, this.#history));
+    const redraw = () => this.#view && byId("overview").offsetWidth && this.show(this.#view, this.#history);
+    onSchemeChange(redraw);
+    // Labels are fitted to the width.
+    let waiting;
+    addEventListener("resize", () => {
+      clearTimeout(waiting);
+      waiting = setTimeout(redraw, 200);
+    });
   }
 
   /** Start afresh, for another stream. */

@@ -42,7 +42,7 @@ export function plot(node, traces, { xaxis, yaxis, ...layout }, config = {}) {
 
 function styledAxis({ title, ...axis } = {}) {
   return {
-    title: { text: title ?? "", standoff: 10, font: { size: 12 } },
+    ...(title && { title: { text: title, standoff: 10, font: { size: 12 } } }),
     automargin: true,
     fixedrange: true,
     gridcolor: themed("grid"),

@@ -20,10 +20,20 @@ export function number(value, spread = 0) {
   return value.toLocaleString("en", { maximumFractionDigits: Math.max(digits - 1 - lead, 0) });
 }
 
+/** A mean among its like: all get the same decimals, enough to show a tenth of their column's `spread`. */
+export function aligned(value, spread) {
+  const decimals = Math.max(1 - Math.floor(Math.log10(spread)), 0);
+  if (decimals > 6 || Math.abs(value) >= 1e15) return number(value, spread);
+  return value.toLocaleString("en", { minimumFractionDigits: decimals, maximumFractionDigits: decimals, signDisplay: "negative" });
+}
+
 /** A count or a weight. */
 export const amount = (value) => (value >= 10 ? Math.round(value).toLocaleString("en") : number(value));
 
-export const compact = (value) => value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
+export function compact(value) {
+  const isLong = value >= 1000 && value < 1e15;
+  return isLong ? value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 }) : number(value);
+}
 
 export const counted = (count, one, many = `${one}s`) => `${amount(count)} ${count === 1 ? one : many}`;
 

@@ -1,0 +1,40 @@
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+# A first answer may have to compile kernels.
+PATIENCE_MS = 120_000
+
+
+@pytest.fixture(scope="package")
+def browser():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not program:
+        pytest.skip("There is no chromium on PATH")
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as chromium:
+        yield chromium
+
+
+@pytest.fixture
+def console_errors():
+    """What the page has logged. A test that provokes an error takes it out."""
+    return []
+
+
+@pytest.fixture
+def page(browser, console_errors):
+    """A page that fails its test if it logs an error, opens a dialog, or asks anything of another host."""
+    requests = []
+    with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
+        context.set_default_timeout(PATIENCE_MS)
+        page = context.new_page()
+        page.on("console", lambda message: message.type == "error" and console_errors.append(message.text))
+        page.on("pageerror", lambda error: console_errors.append(error.stack or error.message))
+        page.on("dialog", lambda dialog: (console_errors.append("A dialog opened."), dialog.dismiss()))
+        page.on("request", lambda request: requests.append(request.url))
+        yield page
+        assert console_errors == []
+        own = page.url if page.url.startswith("file:") else "/".join(page.url.split("/")[:3]) + "/"
+        assert [url for url in requests if not url.startswith((own, "data:", "blob:"))] == []
