@@ -94,6 +94,7 @@ def test_text_from_a_file_cannot_command_the_terminal(birchstream, points, flag)
 def test_wide_tables_and_many_clusters_stay_short(birchstream):
     pq.write_table(pa.table({"v": np.random.default_rng(0).random((300, 200)).tolist()}), "wide.parquet")
     lines = birchstream("cluster wide.parquet -k 60").out.splitlines()
+    assert lines[1].split() == ["Columns", "v[0..199]"]
     assert len(lines) < 130
     assert max(map(len, lines)) <= 160
     assert any(line.endswith("more columns and 10 more clusters.") for line in lines)

@@ -55,6 +55,7 @@ def test_typical_rows_hold_only_what_json_can(save):
         "price": [decimal.Decimal("1.25")] * 2,
         "day": [datetime.date(2020, 1, 2)] * 2,
         "time": pa.array([1, 1], pa.timestamp("ns")),
+        "zoned": pa.array([0, 0], pa.timestamp("ms", "Mars/Base")),
         "broken": pa.array([b"\xff"] * 2).view(pa.string()),
         "nothing": [None] * 2,
         "blob": [b"\0"] * 2,
@@ -68,6 +69,7 @@ def test_typical_rows_hold_only_what_json_can(save):
             "price": 1.25,
             "day": "2020-01-02",
             "time": "1970-01-01 00:00:00.000000001",
+            "zoned": "1970-01-01 00:00:00.000+0000",
             "broken": "\N{REPLACEMENT CHARACTER}",
             "nothing": None,
         }

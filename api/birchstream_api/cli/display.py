@@ -1,7 +1,9 @@
 """Results for people, or as JSON. Text from users' files is made printable, and is never read as markup."""
 
+import itertools
 import json
 import logging
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -91,7 +93,10 @@ def _headline(result: Result) -> str:
 
 
 def _facts(result: Result) -> Table:
-    facts = {"Columns": _listed(result.columns), "Scale": "none: columns count in their own units"}
+    facts = {
+        "Columns": _listed(_whole_lists(result.columns)),
+        "Scale": "none: columns count in their own units",
+    }
     if result.scale != "none":
         facts["Scale"] = "standard: each column is divided by its spread"
     reasons: dict[str, list[str]] = {}
@@ -99,9 +104,8 @@ def _facts(result: Result) -> Table:
         reasons.setdefault(printable(reason), []).append(name)
     facts["Left out"] = "; ".join(f"{_listed(names)} ({reason})" for reason, names in reasons.items())
     if result.skipped_rows:
-        facts["Skipped"] = (
-            f"{counted(result.skipped_rows, 'more row')}, for a missing value in one of the columns"
-        )
+        cause = "a missing value" + (", or only zeros," if result.metric == "cosine" else "")
+        facts["Skipped"] = f"{counted(result.skipped_rows, 'more row')}, with {cause} in the measured columns"
     if result.noise:
         facts["Noise"] = f"{counted(result.noise, 'row')} in no cluster (label -1)"
     facts["Driven by"] = _drivers(result)
@@ -119,6 +123,12 @@ def _facts(result: Result) -> Table:
 def _listed(names: Sequence[str]) -> str:
     more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
     return ", ".join(clipped(name, 2 * _NAME_WIDTH) for name in names[:_MOST_NAMES]) + more
+
+
+def _whole_lists(names: Sequence[str]) -> list[str]:
+    """The names v[0], v[1] and v[2] become v[0..2]."""
+    runs = (list(run) for _, run in itertools.groupby(names, lambda name: re.sub(r"\[\d+\]$", "[]", name)))
+    return [run[0] if len(run) == 1 else f"{run[0][:-1]}..{run[-1].rpartition('[')[2]}" for run in runs]
 
 
 def _separation(result: Result) -> np.ndarray:

@@ -28,6 +28,7 @@ from birchstream.space import Space
 from birchstream.tables.columns import SAMPLE_ROWS, Selection, choose_columns, only_carried
 from birchstream.tables.model_file import Model
 from birchstream.tables.source import Source, expand_inputs, open_source
+from birchstream.tables.writers import check_types
 from birchstream.threads import limit_threads
 
 Location = str | os.PathLike[str]
@@ -98,7 +99,7 @@ def _prepare(source: Source, settings: JobSettings, outputs: Outputs, progress: 
         shown_columns(source.schema),
     )
     if settings.outputs.output:
-        output_schema(source.schema, plan)
+        check_types(output_schema(source.schema, plan), settings.outputs.output)
     return Job(
         source, plan, settings, outputs, progress, sample, budget.group_bytes, list(selection.warnings)
     )

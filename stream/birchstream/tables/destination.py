@@ -21,7 +21,7 @@ def writing(target: str) -> Iterator[None]:
     """Turn a failure to write into a message that names the file."""
     try:
         yield
-    except (OSError, pa.ArrowException) as error:
+    except (OSError, pa.ArrowException, UnicodeError, OverflowError) as error:
         number = getattr(error, "errno", None)
         cause = os.strerror(number) if number else str(error)
         raise BirchstreamError(f"Cannot write {shown(target)}: {cause.rstrip('.')}.") from error

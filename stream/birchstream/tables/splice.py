@@ -79,9 +79,8 @@ class Splicer:
 
     def __init__(self, sink: pa.NativeFile, schema: pa.Schema, originals: Originals) -> None:
         self._sink, self._schema, self._shared = sink, schema, originals.shared
-        self._added = pa.schema(
-            list(schema)[footer.items(self._shared, footer.SCHEMA)[0][footer.CHILDREN].value :]
-        )
+        old_count = footer.items(self._shared, footer.SCHEMA)[0][footer.CHILDREN].value
+        self._added = pa.schema(list(schema)[old_count:])
         self._groups: list[bytes] = []
         self._rows = 0
         sink.write(_MAGIC)
@@ -98,21 +97,18 @@ class Splicer:
     def finish(self) -> None:
         if self._wanted:
             raise InputError(_CHANGED)
-        added = footer.read(_in_memory(pa.Table.from_batches([], self._added)))
+        added, whole = _footer_for(self._added), _footer_for(self._schema)
         root, *old = footer.items(self._shared, footer.SCHEMA)
         root = root | {footer.CHILDREN: Typed(I32, len(self._schema))}
         fields = self._shared | {
             footer.SCHEMA: _list([root, *old, *footer.items(added, footer.SCHEMA)[1:]]),
             footer.FILE_ROWS: Typed(I64, self._rows),
             footer.GROUPS: _list(self._groups),
-            footer.KEY_VALUES: footer.read(_in_memory(pa.Table.from_batches([], self._schema)))[
-                footer.KEY_VALUES
-            ],
+            footer.KEY_VALUES: whole[footer.KEY_VALUES],
         }
         if footer.COLUMN_ORDERS in fields:
-            fields[footer.COLUMN_ORDERS] = _list(
-                footer.items(fields, footer.COLUMN_ORDERS) + footer.items(added, footer.COLUMN_ORDERS)
-            )
+            orders = footer.items(fields, footer.COLUMN_ORDERS) + footer.items(added, footer.COLUMN_ORDERS)
+            fields[footer.COLUMN_ORDERS] = _list(orders)
         encoded = thrift.encode(fields)
         self._sink.write(encoded + len(encoded).to_bytes(4, "little") + _MAGIC)
         self.close()
@@ -151,15 +147,13 @@ class Splicer:
         chunks = _moved(old, offset) + _moved(new, self._sink.tell())
         file.seek(new.start)
         self._copy(file, new.stop)
+        size = sum(group.fields[footer.GROUP_BYTES].value for group in (old, new))
+        stored_size = sum(chunk[footer.CHUNK_DATA].value[footer.STORED_BYTES].value for chunk in chunks)
         fields = {
             footer.CHUNKS: _list(chunks),
-            footer.GROUP_BYTES: Typed(
-                I64, old.fields[footer.GROUP_BYTES].value + new.fields[footer.GROUP_BYTES].value
-            ),
+            footer.GROUP_BYTES: Typed(I64, size),
             footer.GROUP_OFFSET: Typed(I64, offset),
-            footer.GROUP_STORED_BYTES: Typed(
-                I64, sum(c[footer.CHUNK_DATA].value[footer.STORED_BYTES].value for c in chunks)
-            ),
+            footer.GROUP_STORED_BYTES: Typed(I64, stored_size),
         }
         self._groups.append(thrift.encode(_only(old.fields, (footer.GROUP_ROWS, footer.SORTING)) | fields))
         self._rows += len(columns)
@@ -173,6 +167,10 @@ def _in_memory(table: pa.Table) -> pa.NativeFile:
     ]
     pq.write_table(table, sink, _MOST_GROUP_ROWS, use_dictionary=coded, data_page_version="1.0")
     return pa.BufferReader(sink.getvalue())
+
+
+def _footer_for(schema: pa.Schema) -> Struct:
+    return footer.read(_in_memory(pa.Table.from_batches([], schema)))
 
 
 def _layout(file: pa.NativeFile) -> tuple[Struct, list[_Group]]:

@@ -39,6 +39,13 @@ def is_text_output(target: str) -> bool:
     return not _PARQUET_NAME.search(name)
 
 
+def check_types(schema: pa.Schema, target: str) -> None:
+    """Fail now, not after a long job, on one of the few Arrow types that Parquet lacks."""
+    if _PARQUET_NAME.search(shown(target)):
+        with writing(target):
+            pq.ParquetWriter(pa.MockOutputStream(), schema).close()
+
+
 class Writer:
     """Writes batches of one schema to one file."""
 
@@ -201,6 +208,8 @@ def as_text(column: pa.Array) -> pa.Array:
     try:
         return column.cast(pa.string())
     except pa.ArrowException:
+        if pa.types.is_timestamp(column.type):  # Its time zone is not known here.
+            return column.cast(pa.timestamp(column.type.unit, "+00:00")).cast(pa.string())
         return from_strings([None if value is None else _text_of(value) for value in column.to_pylist()])
 
 
