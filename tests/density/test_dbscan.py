@@ -42,7 +42,7 @@ def test_on_lattices_full_of_ties_it_is_scikit_learns(seed, width, count, steps,
     points = rng.integers(max(2, count ** (1 / width) * rng.uniform(0.3, 3)), size=(count, width)) * float(
         unit
     )
-    weights = rng.integers(4, size=count) / 2 if weighted else None
+    weights = (rng.permutation(count) + 1) % 4 / 2 if weighted else None
     assert_as_scikit_learn(points, steps * unit, min_samples, weights)
 
 

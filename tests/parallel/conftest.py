@@ -1,6 +1,7 @@
 import logging
 from contextlib import contextmanager
 
+import dask
 import distributed
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -9,20 +10,39 @@ import pytest
 from birchstream.tables.source import Source
 
 
-@pytest.fixture(scope="session")
-def start_cluster(tmp_path_factory):
+@pytest.fixture(scope="package", autouse=True)
+def dummy_aws():
+    """Keeps S3 clients, the workers' too, from looking anywhere for credentials or a region."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_ACCESS_KEY_ID", "dummy")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        yield
+
+
+@pytest.fixture(scope="package")
+def start_cluster(tmp_path_factory, dummy_aws):
     """Starts a scheduler and worker processes of one thread, on loopback."""
 
     @contextmanager
     def start(workers):
-        with distributed.LocalCluster(
-            n_workers=workers,
-            threads_per_worker=1,
-            local_directory=tmp_path_factory.mktemp("workers"),
-            silence_logs=logging.CRITICAL,
-            host="127.0.0.1",
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0", "allowed_failures": 10},
-        ) as started:
+        # By default, workers try a dead peer for half a minute.
+        with (
+            dask.config.set({"distributed.comm.timeouts.connect": "4s"}),
+            distributed.LocalCluster(
+                n_workers=workers,
+                threads_per_worker=1,
+                local_directory=tmp_path_factory.mktemp("workers"),
+                silence_logs=logging.CRITICAL,
+                host="127.0.0.1",
+                scheduler_kwargs={
+                    "dashboard": False,
+                    "dashboard_address": "127.0.0.1:0",
+                    "allowed_failures": 10,
+                },
+            ) as started,
+        ):
             yield started
 
     return start

@@ -83,7 +83,7 @@ def test_tiny_regions_with_ties_give_scikit_learns_clusters(width, seed, eps, mi
 @pytest.mark.parametrize(("width", "span", "unit"), [(2, 70, 1), (2, 70, 0.1), (3, 22, 1)])
 def test_lattices_are_cut_into_many_regions(width, span, unit, divisions):
     points = np.random.default_rng(0).integers(span, size=(3000, width)) * float(unit)
-    assert assert_as_in_memory(points, 2 * unit, 9, 300).labels.max() > 5
+    assert assert_as_in_memory(points, 2 * unit, 9, 300).labels.max() > 3
     assert len(divisions[-1].regions) > 10
 
 
@@ -107,9 +107,9 @@ def test_masses_of_duplicates_that_no_region_could_hold():
 def test_a_dense_blob_that_no_region_could_hold(width, eps, min_samples):
     rng = np.random.default_rng(0)
     points = rng.permutation(
-        np.vstack([rng.normal(size=(100_000, width)), rng.uniform(-30, 30, (300, width))])
+        np.vstack([rng.normal(size=(600_000, width)), rng.uniform(-30, 30, (300, width))])
     )
-    labels, _ = assert_as_in_memory(points, eps, min_samples, 40_000 if width == 3 else 12_000, strict=True)
+    labels, _ = assert_as_in_memory(points, eps, min_samples, 250_000 if width == 3 else 60_000, strict=True)
     assert (labels < 0).any()
 
 

@@ -77,7 +77,16 @@ class Cluster(Workers):
         return futures
 
     def _workers(self) -> list[dict[str, Any]]:
-        workers = list(self._client.scheduler_info(n_workers=-1)["workers"].values())
+        if self._client.status != "running":
+            raise CommClosedError
+        try:
+            # `scheduler_info` would block for half a minute on a scheduler that has gone.
+            ask = self._client.scheduler.identity
+            workers = list(
+                self._client.sync(ask, n_workers=-1, callback_timeout=CONNECT_SECONDS)["workers"].values()
+            )
+        except OSError:
+            return []
         if workers:
             self._manned = time.monotonic()
         elif time.monotonic() > self._manned + WORKER_SECONDS:

@@ -12,7 +12,7 @@ from birchstream.density.radius import rounded_up
 from birchstream.errors import InputError
 from birchstream.files.job import Job
 from birchstream.files.labellers import RuleLabeller
-from birchstream.files.local import cluster_rows_summary, label_locally
+from birchstream.files.local import cluster_rows_summary, label_locally, refine
 from birchstream.files.parallel.birch import TreePlan, summarise_parts
 from birchstream.files.parallel.dbscan import Survey
 from birchstream.files.parallel.dbscan_model import FIELDS, AnswerLabeller, rule_for
@@ -64,15 +64,10 @@ class _Run:
             clustering = minibatch_kmeans(self.workers, parts, self._tree, job.settings.method, cluster)[0]
         else:
             clustering = cluster(summarise_parts(self.workers, parts, self._tree))
-        passes = job.settings.run.refine
-        for number in range(1, passes + 1):
-            tally = self._label_parts(clustering, None, f"Refining {number}/{passes}")
-            before, clustering = clustering, clustering.refined(tally.groups)
-            if (before.centres == clustering.centres).all():
-                break
+        clustering = refine(job, clustering, self._label_parts)
         if job.settings.outputs.output and not job.settings.run.scheduler:
             return clustering, label_locally(job, RuleLabeller(clustering))
-        tally = self._label_parts(clustering, self.drafts, "Labelling")
+        tally = self._label_parts(clustering, "Labelling", self.drafts)
         if self.drafts:
             finish_output(self.workers, job, self.drafts, len(self.sources), ())
         return clustering, tally
@@ -128,7 +123,7 @@ class _Run:
         read = _points if scaled and self.job.plan.space.scale != "none" else feature_batches
         return [Part(functools.partial(read, s, self.job.plan), s.first_row, s.rows) for s in self.sources]
 
-    def _label_parts(self, clustering: Clustering, drafts: Drafts | None, stage: str) -> Tally:
+    def _label_parts(self, clustering: Clustering, stage: str, drafts: Drafts | None = None) -> Tally:
         labellers = [RuleLabeller(clustering)] * len(self.sources)
         return label_on(self.workers, self.job, self.sources, labellers, drafts, stage)
 

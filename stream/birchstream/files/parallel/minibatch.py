@@ -70,7 +70,7 @@ def minibatch_kmeans(
     width, rows = len(tree.multipliers), sum(part.rows for part in parts)
     k = settings.k if isinstance(settings.k, int) else settings.max_k
     wanted = max(min(_POOL_ROWS, _POOL_VALUES // width), _POOL_ROWS_FOR_A_CLUSTER * k)
-    size = min(rows, wanted, max(workers.threads * workers.usual_bytes // (16 * (width + 1)), 10 * k))
+    size = min(rows, wanted, max(workers.most_bytes // (16 * (width + 1)), 10 * k))
     samples = sample(parts, width, rows / max(size, 1), settings.seed, by_weight=True)
     groups = runs_of(
         workers.keep("Drawing rows", samples), math.ceil(len(parts) / math.ceil((size or 1) / _SHARD_ROWS))

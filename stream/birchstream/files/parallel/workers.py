@@ -22,6 +22,8 @@ Report = Callable[[str, float], None]
 POLL_SECONDS = 0.1
 
 _LEAST_ROOM = 32_000_000
+# Reading a part takes about this much.
+_LEAST_TASK = 32_000_000
 # Of the memory beyond the program's own, these shares go to running tasks and to results that wait.
 _TASK_SHARE, _WAITING_SHARE = 0.6, 0.1
 _MOST_WAITING_BYTES = 1_000_000_000
@@ -56,7 +58,8 @@ class Threads(Workers):
         self, memory: int | None = None, folder: str | None = None, report: Report = no_report
     ) -> None:
         room = max((memory or psutil.virtual_memory().available // 2) - LEAST_MEMORY, _LEAST_ROOM)
-        self.threads, self.most_bytes = thread_count(), int(room * _TASK_SHARE)
+        self._cores, self.most_bytes = thread_count(), int(room * _TASK_SHARE)
+        self.threads = max(1, min(self._cores, self.most_bytes // _LEAST_TASK))
         self.usual_bytes = self.most_bytes // self.threads
         self.store = Store(min(room * _WAITING_SHARE, _MOST_WAITING_BYTES), folder)
         self._report = report
@@ -68,7 +71,7 @@ class Threads(Workers):
     def gather(self, stage: str, values: Sequence[Lazy[Item]], task_bytes: int = 0) -> list[Item]:
         graph, keys = graph_of(values), [value.key for value in values]
         at_once = max(1, min(self.threads, self.most_bytes // max(task_bytes, 1)))
-        shift = Shift(max(1, self.threads // min(at_once, len(values))), threading.Event())
+        shift = Shift(max(1, self._cores // min(at_once, len(values))), threading.Event())
         waiting = set(keys)
         callbacks = [(None, None, None, lambda key, *_: waiting.discard(key), None)]
         # The scheduler gets a thread of its own, which leaves this one free to report, and to be interrupted.
