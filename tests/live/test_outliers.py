@@ -49,7 +49,7 @@ class Blobs:
 @pytest.mark.parametrize("method", ["kmeans", "bisecting", "hierarchical", "cure"])
 def test_ordinary_rows_pass_and_those_8_deviations_out_do_not(width, count, method):
     data = Blobs(width, count)
-    flags = flagger(data.ordinary(count), k=4, method=method, polish=method != "bisecting")
+    flags = flagger(data.ordinary(count), k=4, method=method, polish=False, drop_outliers=False)
     assert flags(data.ordinary(5000)).mean() <= 0.01
     assert flags(data.at(8, 5000)).mean() >= 0.99
 

@@ -134,6 +134,20 @@ def test_a_cluster_that_comes_back_is_new(catalogue, blobs):
     assert changes(stream, after=1) == [("vanished", [gone]), ("born", [5])]
 
 
+def test_changes_between_two_distant_refreshes_are_found(catalogue, blobs):
+    stream, _ = catalogue.put("s", {"half_life_rows": 500, "max_entries": 400})
+    stream.append(validate(blobs(2000)))
+    before = ids_at(stream, blobs.centres)
+    stream.append(validate(blobs(2000)))
+    rows = blobs(2500, range(4))
+    halving = np.linalg.norm(rows, axis=1) < 8
+    rows[halving, 0] += np.resize([-7, 7], halving.sum())
+    stream.append(validate(rows))
+    assert ids_at(stream, blobs.centres[1:4]) == before[1:4]
+    ended = [("vanished", [before[0]]), ("vanished", [before[4]])]
+    assert sorted(changes(stream, after=1)) == sorted([("split", [before[0], 5, 6]), *ended])
+
+
 def test_a_pause_makes_no_cluster_vanish(open_catalogue, blobs):
     now = [1e9]
     stream, _ = open_catalogue(clock=lambda: now[0]).put("s", {"half_life_seconds": 1, "max_entries": 400})

@@ -32,6 +32,7 @@ from birchstream.live.store import Store
 from birchstream.live.stream import Options, Shared, Stream
 from birchstream.live.writer import WriterPool
 from birchstream.tables.model_file import Model
+from birchstream.threads import map_threads
 
 # Folders on their way in or out. No stream's name starts with a dot.
 _SCRATCH = ".scratch-"
@@ -161,11 +162,10 @@ class Catalogue:
         for folder in (self._root.parent.parent, self._root.parent, self._root):
             if os.access(folder, os.R_OK):
                 disk.sync_path(folder)
-        for path in sorted(self._root.iterdir()):
-            if path.name.startswith(_SCRATCH):
-                shutil.rmtree(path, ignore_errors=True)
-            elif path.is_dir() and re.fullmatch(NAME_PATTERN, path.name):
-                self._open(path.name)
+        for scratch in self._root.glob(f"{_SCRATCH}*"):
+            shutil.rmtree(scratch, ignore_errors=True)
+        folders = [path.name for path in self._root.iterdir() if path.is_dir()]
+        map_threads(self._open, [name for name in folders if re.fullmatch(NAME_PATTERN, name)])
 
     def _open(self, name: str) -> None:
         try:

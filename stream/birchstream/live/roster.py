@@ -8,6 +8,7 @@ weight has done nothing but decay for three half-lives, it is declared vanished,
 noise until they are evicted or new rows outweigh them.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -125,7 +126,7 @@ class Roster:
         elapsed, total = snapshot.tally.age - head.age, float(weights.sum())
         fade = 2.0 ** -min(elapsed, 200.0)
         # A pause in the whole stream says nothing against any one cluster. Only rows that went elsewhere do.
-        waited = min(elapsed, max(np.log2(total / max(head.total_weight * fade, total * 2.0**-60)), 0.0))
+        waited = min(elapsed, max(math.log2(total / max(head.total_weight * fade, total * 2.0**-60)), 0.0))
         held = np.bincount(homes[homes >= 0], weights[homes >= 0], len(head.members)).tolist()
         members = []
         for member, weight in zip(head.members, held, strict=True):
@@ -134,9 +135,12 @@ class Roster:
                 # With no weight left, it is forgotten: its place is empty, or belongs to new rows.
                 changes = {"weight": weight if weight <= _REVIVED * unfed else 0.0, "unfed_weight": unfed}
             elif weight > _FED * unfed:
-                changes = {"weight": member.weight * fade, "unfed_weight": weight, "idle": 0.0}
+                # Its rows may have stopped early in a long interval. Then it is far lighter than it was.
+                shrinkage = member.weight / weight * min(total / head.total_weight, 1.0)
+                idle = min(waited, math.log2(max(shrinkage, 1.0)))
+                changes = {"weight": member.weight * fade, "unfed_weight": weight, "idle": idle}
             else:
-                idle = member.idle + float(waited)
+                idle = member.idle + waited
                 changes = {"weight": member.weight * fade, "unfed_weight": min(unfed, weight), "idle": idle}
             members.append(msgspec.structs.replace(member, **changes))
         aged = msgspec.structs.replace(head, members=members, age=snapshot.tally.age, total_weight=total)

@@ -119,7 +119,7 @@ def _families(
     roster: Roster, clustering: Clustering, flows: Floats, heirs: dict[int, int], newcomers: list[int]
 ) -> dict[int, list[int]]:
     """By old cluster: the newcomers that split from it. The other newcomers were born."""
-    living = np.flatnonzero(flows.any(axis=1))
+    living = np.flatnonzero(~roster.vanished)
     if not newcomers or not len(living):
         return {}
     scale, old, groups = clustering.space.multipliers, roster.features, clustering.groups
@@ -131,8 +131,8 @@ def _families(
 
     def is_child(new: int, parent: int) -> bool:
         heir = heirs.get(parent, int(flows[parent].argmax()))
-        if heir == new:
-            return True
+        if heir == new or not flows[parent].any():
+            return bool(flows[parent].any())
         gap = means[new] - means[heir]
         direction = gap / max(float(np.linalg.norm(gap)), 1e-300)
         width = np.linalg.norm(spreads[[new, heir]] * direction, axis=1).sum()
