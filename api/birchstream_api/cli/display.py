@@ -135,8 +135,8 @@ def _separation(result: Result) -> np.ndarray:
     """By column: its share of the variance between the clusters, as they were measured."""
     shares = np.array([cluster.share for cluster in result.clusters])
     points = np.array([cluster.center for cluster in result.clusters]) / (result.scale_divisors or 1.0)
-    between: np.ndarray = shares @ (points - shares @ points / (shares.sum() or 1.0)) ** 2
-    return between / float(between.sum() or 1.0)
+    between = shares @ (points - shares @ points / (shares.sum() or 1.0)) ** 2
+    return np.asarray(between / (between.sum() or 1.0))
 
 
 def _drivers(result: Result) -> str:
