@@ -87,6 +87,7 @@ def test_unnamed_rows_are_exact_in_every_form(count, width, last):
     wanted = rows[:-1] if last is None else rows
     for kind, body in [
         (JSON, json.dumps(rows)),
+        (NDJSON, json.dumps(rows)),
         (JSON, json.dumps({"points": rows})),
         (NDJSON, "\n".join(map(json.dumps, rows))),
         (ARROW, as_arrow({"points": pa.array(rows, pa.list_(pa.float64(), width))})),
@@ -127,7 +128,7 @@ def test_lists_are_embeddings(kind, encode):
         (JSON, b'[{"x": "\xff"}]', "UTF-8"),
         (NDJSON, "[1, 2]\n[3, 4\n", "not valid JSON at row 1"),
         (CSV, "x,y\n1,2\n3,oops\n5,6\n", "Row 1, column 'y': 'oops' is not a number"),
-        (CSV, "x,y\n1,2\n3,4\n5\n", "line 4: found 1 cell"),
+        (CSV, "x,y\n1,2\n3,4\n5\n", "line 4: found 1 cell.*Content-Type"),
         (CSV, "1,2,7\n", "3 values, but there are 2 columns"),
         (CSV, "x,y\n", "no rows"),
         (CSV + "; charset=nope", "x,y\n1,2", "Unknown encoding"),

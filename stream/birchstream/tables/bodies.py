@@ -46,6 +46,7 @@ UNNAMED_ROWS = "points"
 # Options of `ReadSettings` that a CSV body takes as parameters of its type, besides charset and header.
 CSV_PARAMETERS = ("delimiter", "decimal", "skip_rows", "skip_footer", "missing")
 _NAME = "The body"
+_FLAGS_IN_A_BODY = "For a body, give such options in Content-Type, as in: text/csv; skip_footer=1; header=absent; charset=cp1252"
 
 
 class MediaTypeError(InputError):
@@ -80,7 +81,12 @@ def decode_body(
     if kind in (JSON, NDJSON):
         return decoder.json(bytes(body), kind == NDJSON)
     if kind in (CSV, TSV):
-        return decoder.delimited(bytes(body), parameters)
+        try:
+            return decoder.delimited(bytes(body), parameters)
+        except InputError as error:
+            if not re.search(r" --[a-z]", str(error)):
+                raise
+            raise type(error)(f"{error} {_FLAGS_IN_A_BODY}") from None
     with reading("the body", "Arrow" if kind == ARROW else "Parquet"):
         table = decoder.arrow(pa.py_buffer(body)) if kind == ARROW else decoder.parquet(pa.py_buffer(body))
     return decoder.typed(table)
@@ -275,4 +281,5 @@ class _Decoder:
         rows = "any row" if missing[:, place].all() else f"row {missing[:, place].argmax()}"
         raise InputError(
             f"The body has no usable row: column {names[place] if names else place!r} has no value in {rows}."
+            + (" To do without it, declare the columns." if self.columns is None else "")
         )

@@ -17,6 +17,7 @@ Row = list[float | None] | dict[str, Any]
 
 _SHAPE = 'The body must be a list of rows, such as [[1, 2]] or [{"x": 1, "y": 2}], or {"points": that list}'
 _NOT_FINITE = re.compile(rb'("(?:[^"\\]|\\.)*+")|(-?Infinity|NaN)')
+_LIST_OF_ROWS = re.compile(rb"\s*\[\s*[\[{]")
 _PACKED_FLOAT = 9
 
 
@@ -44,6 +45,7 @@ def decode_json(
 ) -> Rows:
     """`check_shape(rows, columns)` is called before a table is built."""
     body = body.removeprefix(codecs.BOM_UTF8)
+    by_line = by_line and not _LIST_OF_ROWS.match(body)
     try:
         rows = _line.decode_lines(body) if by_line else _document.decode(body)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
