@@ -253,7 +253,7 @@ def byte_count(size: Size, name: str) -> int:
     if not match or not float(match[1]):
         raise InputError(f"{name} must be a size such as 512MB, not {size!r:.60}.")
     power = "kmgt".index(match[2]) + 1 if match[2] else 0
-    return math.ceil(float(match[1]) * (1024 if match[3] else 1000) ** power)
+    return math.ceil(float(match[1]) * math.pow(1024 if match[3] else 1000, power))
 
 
 def describe(kind: Any) -> str:

@@ -106,6 +106,14 @@ def test_k_does_not_flicker_when_the_structure_is_weak(cluster, blobs, centres):
     assert np.count_nonzero(np.diff(ks)) <= 1, ks
 
 
+def test_patches_of_noise_do_not_change_k(cluster, blobs):
+    random, centres = np.random.default_rng(0), [[0, 0], [15, 0], [0, 15], [15, 15], [30, 7]]
+    batches = [
+        np.vstack([blobs(centres, 200, seed)[0], random.uniform(-15, 45, (30, 2))]) for seed in range(20)
+    ]
+    assert set(follow(cluster, list(map(random.permutation, batches)), half_life_rows=1000)[2:]) == {5}
+
+
 def test_k_follows_a_cluster_that_comes_and_goes(cluster, blobs):
     centres = scattered(6, 8)
     batches = [blobs(centres[:k], 200, seed)[0] for seed, k in enumerate([5] * 4 + [6] * 4 + [5] * 14)]

@@ -88,3 +88,11 @@ def test_far_outliers_are_noise_and_take_no_cluster(cluster, blobs):
     rows = np.vstack([rows, [[1e6, 0], [0, 90], [-70, -70]]])
     assert adjusted_rand_score([*truth, -1, -1, -1], cluster(rows, method="cure", k=2).labels) == 1
     assert cluster(rows, method="cure", k=2, drop_outliers=False).groups.weights.tolist() == [602, 1]
+
+
+@pytest.mark.parametrize(("width", "sparse_rows"), [(2, 200), (16, 200), (16, 40)])
+def test_a_sparse_cluster_is_not_taken_for_outliers(cluster, width, sparse_rows):
+    truth = np.repeat(np.arange(4), [200, 200, 200, sparse_rows])
+    rows = np.random.default_rng(0).normal(size=(len(truth), width)) * np.array([0.5, 1, 2, 12])[truth, None]
+    rows[:, 0] += 300 * truth
+    assert adjusted_rand_score(truth, cluster(rows, method="cure", k=4).labels) == 1

@@ -77,11 +77,12 @@ def test_traits_are_the_columns_that_differ_strongest_first(cluster, blobs):
 
 
 def test_rows_can_be_in_more_clusters_than_there_are_entries(cluster):
-    rows = np.arange(20_000.0)[:, None]
+    rows = np.arange(100_500.0)[:, None]
     labels, small = np.arange(len(rows), dtype=np.int32), cluster(rows[::1000], k=2)
     rule = NearestRule("entry", rows, labels, np.ones(1), 0.5)
     clustering = Clustering(small.summary, small.space, small.settings, labels[::1000], rule)
     result = describe(clustering, rows=len(rows), skipped_rows=0, groups=Summary.of_rows(validate(rows)))
-    assert (result.basis, result.k, result.clusters[-1].center) == ("rows", 20_000, [19_999])
+    assert (result.basis, result.k, result.clusters[-1].center) == ("rows", 100_500, [99_999])
+    assert "Only the first 100,000 of 100,500" in result.warnings[0]
     restored = Clustering.from_stored(clustering.to_stored(), small.summary, small.space, clustering.labels)
     assert restored.assign(np.array([[7.4], [-1]])).labels.tolist() == [7, -1]

@@ -4,6 +4,7 @@ A cluster's diameter is BIRCH's: the root mean square distance between two of it
 clusters by their size.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -22,8 +23,8 @@ from birchstream.summary import Summary
 from birchstream.threads import map_threads
 from birchstream.tree.cftree import CFTree
 
-# The search compares all pairs, so it works on a coarser summary if there are more entries than these.
-_FEWEST_ENTRIES, _ENTRIES_A_CLUSTER = 6000, 20
+# The search compares all pairs, so it works on a coarser summary past this many multiply-adds a sweep.
+_SEARCH_WORK, _ENTRIES_A_CLUSTER = 2_000_000_000, 8
 # Without a strong knee, k-means polishes Ward's clusters from at least this k down.
 _POLISHED_K = 32
 _POLISH_STOP_SHARE, _DIAMETER_STOP_SHARE = 0.002, 0.03
@@ -47,7 +48,8 @@ class _Curve(NamedTuple):
 
 def choose_k(entries: Entries, settings: MethodSettings, previous: int | None = None) -> Choice:
     """`previous`, an earlier choice on the same stream, stays unless another is clearly better."""
-    entries = _condensed(entries, max(_FEWEST_ENTRIES, _ENTRIES_A_CLUSTER * settings.max_k))
+    affordable = math.isqrt(_SEARCH_WORK // max(entries.points.shape[1], 32))
+    entries = _condensed(entries, max(affordable, _ENTRIES_A_CLUSTER * settings.max_k))
     single = settings.method == "hierarchical" and settings.linkage == "single"
     search = _by_diameter if settings.k == "diameter" else _by_gap if single else _by_sse
     return search(entries, settings.max_k, previous)
@@ -118,22 +120,18 @@ def _scores(entries: Entries, fall: Floats) -> Floats:
     fall = np.maximum(fall, 2 / np.pi / width)
     if len(fall) == count and entries.scatter.any():
         fall = np.append(fall, 2 / width)  # Within the entries, expect the fall of data without clusters.
-    if _is_heavy(entries):
-        return _with_few_points(entries, knee_scores(fall, min(count, len(fall))))
-    # The SSE of rows plunges once most clusters are single rows, and that is no knee.
-    fall = fall[: count // 2 + 1]
-    return knee_scores(fall, min(max(count // 4, min(count // 2, SMALL_K), 1), len(fall)))
+    # The SSE plunges once most clusters are single rows, and that is no knee.
+    heavy = int(np.count_nonzero(entries.weights >= _REPEATS))
+    fall = fall[: max(count // 2, 2 * heavy) + 1]
+    highest = max(count // 4, min(count // 2, SMALL_K), heavy, 1)
+    return _with_few_points(entries, knee_scores(fall, min(highest, len(fall))))
 
 
 def _with_few_points(entries: Entries, scores: Floats) -> Floats:
     count = len(entries)
-    if not (1 < count <= _FEW_POINTS and _is_heavy(entries)) or entries.scatter.any():
+    if not 1 < count <= _FEW_POINTS or entries.weights.mean() < _REPEATS or entries.scatter.any():
         return scores
     return np.append(np.append(scores, np.zeros(count))[: count - 1], _FEW_POINTS_SCORE)
-
-
-def _is_heavy(entries: Entries) -> bool:
-    return bool(entries.weights.mean() >= _REPEATS)
 
 
 def _decide(scores: Floats, max_k: int, previous: int | None) -> tuple[Knee, list[str]]:

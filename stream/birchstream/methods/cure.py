@@ -1,7 +1,8 @@
 """CURE (Guha, Rastogi and Shim, 1998): sample, partition, pre-cluster, drop outliers, cluster, label.
 
 Departing from the paper, a cluster's size is its weight, and a cluster grows slowly if it is light beside the
-others. A dropped entry is labelled like any other row, unless it lies far from every representative.
+others. Sparse clusters are spared. A dropped entry is labelled like any other row, unless it lies far from
+every representative.
 """
 
 import math
@@ -9,7 +10,9 @@ import math
 import numpy as np
 
 from birchstream.arrays import NOISE, Floats, Indices, Labels, Mask, frozen
-from birchstream.methods.problem import MOST_PAIRED_ENTRIES, Partition, Problem
+from birchstream.methods.agglomerative import link
+from birchstream.methods.dendrogram import labels_at, linkage_matrix
+from birchstream.methods.problem import MOST_PAIRED_ENTRIES, Entries, Partition, Problem
 from birchstream.methods.representatives import Merged, merge_down
 from birchstream.methods.rules import NearestRule
 from birchstream.methods.seeding import draw
@@ -38,9 +41,10 @@ def cure(problem: Problem) -> Partition:
         return merged
 
     def without_light(members: Indices, share: float) -> Indices:
-        if not settings.drop_outliers:
+        kept = _heavy_enough(entries.weights[members], labels[members], share, k)
+        if kept.all() or not settings.drop_outliers:
             return members
-        return members[_heavy_enough(entries.weights[members], labels[members], share, k)]
+        return members[kept | _sparse_clusters(entries[members], kept, k)]
 
     def precluster(part: Indices) -> Indices:
         merge(part, max(math.ceil(len(part) / settings.reduction), _PRECLUSTERS * k))
@@ -67,6 +71,16 @@ def _heavy_enough(weights: Floats, labels: Labels, share: float, k: int) -> Mask
     sizes = np.bincount(cluster, weights)
     enough: Mask = sizes[cluster] >= min(share * sizes.mean(), np.sort(sizes)[-k:][0])
     return enough
+
+
+def _sparse_clusters(entries: Entries, kept: Mask, k: int) -> Mask:
+    """These grow slowly too: groups that lie apart and are not small, but would lose most of their weight."""
+    matrix, sparse = linkage_matrix(link(entries, "single")), np.zeros(len(entries), np.bool_)
+    for count in (k, _LAST_DROP * k, _PRECLUSTERS * k):
+        groups = labels_at(matrix, min(count, len(entries)))
+        sizes, left = np.bincount(groups, entries.weights), np.bincount(groups, entries.weights * kept)
+        sparse |= ((sizes >= _SMALL * sizes.sum() / k) & (left < sizes / 2))[groups]
+    return sparse
 
 
 def _label(problem: Problem, merged: Merged, kept: Indices, dropped: Indices) -> Partition:

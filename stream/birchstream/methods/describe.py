@@ -7,7 +7,11 @@ from birchstream.methods.problem import Entries
 from birchstream.methods.scores import score
 from birchstream.methods.traits import traits
 from birchstream.result import Cluster, Result
+from birchstream.settings import MAX_K
 from birchstream.summary import Summary
+
+# DBSCAN can find clusters by the hundred thousand. No one reads the traits of more than these.
+_MOST_EXPLAINED = 1000
 
 
 def describe(
@@ -19,10 +23,16 @@ def describe(
     if groups is None:
         groups, noise = clustering.groups, summary.weights[clustering.labels < 0].sum()
     errors = Entries.of(groups, space).scatter
-    means = np.where(groups.weights[:, None] > 0, groups.means, clustering.centres)
+    whole = (summary if noise else groups).total()
+    total, warnings = groups.weights.sum() + noise, list(clustering.warnings)
+    if clustering.k > MAX_K:
+        warnings.append(
+            f"Only the first {MAX_K:,} of {clustering.k:,} clusters are listed; the labels have them all."
+        )
+        groups = groups[:MAX_K]
+    means = np.where(groups.weights[:, None] > 0, groups.means, clustering.centres[:MAX_K])
     centers, spreads = space.centers(means).tolist(), space.spreads(means, groups.spreads).tolist()
-    total = groups.weights.sum() + noise
-    apart = traits(groups, (summary if noise else groups).total(), space) if groups.weights.any() else None
+    apart = traits(groups[:_MOST_EXPLAINED], whole, space) if groups.weights.any() else []
     representatives = _representatives(clustering)
     return Result(
         method=clustering.settings.method,
@@ -42,7 +52,7 @@ def describe(
         entries=len(summary),
         eps=clustering.eps,
         k_choice=clustering.k_choice,
-        warnings=list(clustering.warnings),
+        warnings=warnings,
         clusters=[
             Cluster(
                 id=cluster,
@@ -51,10 +61,10 @@ def describe(
                 center=centers[cluster],
                 spread=spreads[cluster],
                 sse=float(errors[cluster]),
-                traits=apart[cluster] if apart else [],
+                traits=apart[cluster] if cluster < len(apart) else [],
                 representatives=representatives.get(cluster, []),
             )
-            for cluster in range(clustering.k)
+            for cluster in range(len(groups))
         ],
     )
 
