@@ -9,12 +9,15 @@ PATIENCE_MS = 120_000
 
 @pytest.fixture(scope="package")
 def browser():
+    """One context, so that Plotly is compiled once. Pages share no token, which is kept by tab."""
     program = shutil.which("chromium") or shutil.which("chromium-browser")
     if not program:
         pytest.skip("There is no chromium on PATH")
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program) as chromium:
-        yield chromium
+        context = chromium.new_context(viewport={"width": 1280, "height": 900})
+        context.set_default_timeout(PATIENCE_MS)
+        yield context
 
 
 @pytest.fixture
@@ -27,14 +30,12 @@ def console_errors():
 def page(browser, console_errors):
     """A page that fails its test if it logs an error, opens a dialog, or asks anything of another host."""
     requests = []
-    with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
-        context.set_default_timeout(PATIENCE_MS)
-        page = context.new_page()
+    with browser.new_page() as page:
         page.on("console", lambda message: message.type == "error" and console_errors.append(message.text))
         page.on("pageerror", lambda error: console_errors.append(error.stack or error.message))
         page.on("dialog", lambda dialog: (console_errors.append("A dialog opened."), dialog.dismiss()))
         page.on("request", lambda request: requests.append(request.url))
         yield page
-        assert console_errors == []
         own = page.url if page.url.startswith("file:") else "/".join(page.url.split("/")[:3]) + "/"
-        assert [url for url in requests if not url.startswith((own, "data:", "blob:"))] == []
+    assert console_errors == []
+    assert [url for url in requests if not url.startswith((own, "data:", "blob:"))] == []

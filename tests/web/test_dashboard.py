@@ -52,14 +52,25 @@ def test_posted_points_change_the_page_and_colours_follow_ids(page, server):
     assert len({colour for _, colour in after.values()}) == 3
 
 
-def test_controls_preview_until_they_are_applied(page, server):
+def test_controls_preview_until_they_are_applied(page, server, console_errors):
     post(server, "tuned", blobs([[0, 0], [40, 0], [0, 40]]))
     page.goto(f"{server.url}/#tuned")
     expect(page.locator(".card")).to_have_count(3)
+    before = drawn_centres(page)
+
+    page.locator("[name=k]").fill("5000")
+    page.locator("[name=k]").press("Enter")
+    expect(page.locator("#failure")).to_contain_text("the limit is 1,000")
+    assert ["422" in error for error in console_errors] == [True]
+    console_errors.clear()
 
     page.locator("[name=k]").fill("5")
     page.locator("[name=k]").press("Enter")
     expect(page.locator(".card")).to_have_count(5)
+    expect(page.locator("#failure")).to_be_hidden()
+    previewed = drawn_centres(page)
+    for cluster, (place, colour) in before.items():
+        assert previewed[cluster] == (pytest.approx(place, abs=2), colour)
     assert server.http.get("/streams/tuned").json()["settings"]["k"] == "auto"
     page.get_by_role("button", name="Discard").click()
     expect(page.locator(".card")).to_have_count(3)
@@ -72,19 +83,6 @@ def test_controls_preview_until_they_are_applied(page, server):
     expect(page.locator("#dendrogram-note")).to_contain_text("into 2 clusters")
     settings = server.http.get("/streams/tuned").json()["settings"]
     assert (settings["method"], settings["linkage"], settings["k"]) == ("hierarchical", "average", 2)
-
-
-def test_a_refused_k_is_explained_until_it_is_corrected(page, server, console_errors):
-    post(server, "refused", blobs([[0, 0], [40, 0]]))
-    page.goto(f"{server.url}/#refused")
-    expect(page.locator(".card")).to_have_count(2)
-    page.locator("[name=k]").fill("5000")
-    page.locator("[name=k]").press("Enter")
-    expect(page.locator("#failure")).to_contain_text("the limit is 1,000")
-    page.get_by_role("button", name="Discard").click()
-    expect(page.locator("#failure")).to_be_hidden()
-    assert all("422" in error for error in console_errors)
-    console_errors.clear()
 
 
 def test_a_paused_page_holds_still(page, server):

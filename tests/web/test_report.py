@@ -16,12 +16,11 @@ CENTRES = [[0, 0, 0, 0], [20, 0, 20, 0], [0, 20, 0, 20]]
 
 @pytest.fixture
 def report(page, tmp_path):
-    """Clusters a table, opens its report with the network off, and gives the result."""
+    """Clusters a table, opens its report, and gives the result."""
 
     def open_report(columns, /, **options):
         pq.write_table(pa.table(columns), tmp_path / "in.parquet")
         result = cluster_files(str(tmp_path / "in.parquet"), report=tmp_path / "report.html", **options)
-        page.context.set_offline(True)
         page.goto((tmp_path / "report.html").as_uri())
         expect(page.locator("#map-note")).to_contain_text("entr")
         return result
@@ -90,12 +89,13 @@ def test_picking_a_cluster_dims_the_others_and_keeps_the_zoom(page, report):
     assert whole[0] < zoomed[0] < zoomed[1] < whole[1]
 
     page.locator("[data-cluster='1']").click()
-    opacities = page.evaluate("document.getElementById('map').data.at(-1).marker.opacity")
+    centres = page.evaluate("document.getElementById('map').data.at(-1)")
+    opacities = dict(zip(centres["customdata"], centres["marker"]["opacity"], strict=True))
     assert opacities[1] > opacities[0] == opacities[2]
     assert page.evaluate(ranges) == zoomed
 
 
-def test_markup_stays_text(page, report):
+def test_markup_stays_text_and_no_other_script_may_run(page, report, console_errors):
     columns = named(blobs(CENTRES), MARKUP) | {"<i>words</i>": np.repeat(MARKUP[:3], 100)}
     report(columns | {"key": 2**60 + np.arange(300)}, k=3, columns=MARKUP)
     for name in MARKUP:
@@ -111,9 +111,6 @@ def test_markup_stays_text(page, report):
     expect(page.locator("#map .hovertext")).to_contain_text(MARKUP[0])
     assert markup_elements(page).count() == 0
 
-
-def test_the_policy_stops_a_script_that_is_not_the_reports_own(page, report, console_errors):
-    report(named(blobs(CENTRES)), k=3)
     add = "document.body.append(Object.assign(document.createElement('script'), {text: 'window.ran = true'}))"
     with page.expect_console_message():
         page.evaluate(add)

@@ -65,9 +65,10 @@ export function drawSizes(history, forgets) {
   // One refresh has no width, so it is drawn as the last few seconds.
   const points = history.length === 1 ? [{ ...history[0], time: history[0].time - 10 }, ...history] : history;
   const x = points.map(({ time }) => localTime(time));
+  const times = points.map(({ time }) => clock(time));
   const bands = shown.sort((a, b) => a - b).map((id) => {
     const y = points.map(({ ids, sizes }) => sizes[ids.indexOf(id)] ?? 0);
-    const text = y.map((size, at) => `<b>${clusterName(id)}</b><br>${amount(size)} at ${clock(points[at].time)}`);
+    const text = y.map((size, at) => `<b>${clusterName(id)}</b><br>${amount(size)} at ${times[at]}`);
     const style = { mode: "lines", line: { width: 0 }, fillcolor: `${colourOf(id)}d9` };
     return { ...style, x, y, text, hoverinfo: "text", stackgroup: "sizes" };
   });

@@ -6,7 +6,7 @@ import { aligned, amount, clusterName, compact, counted, number } from "./wordin
 
 const HEAT_COLUMNS = 30;
 const HEAT_ROW_PIXELS = 28;
-const HEAT_CELL_PIXELS = 36;
+const DIGIT_PIXELS = 7;
 const HEAT_LIMIT = 2;
 
 export function drawHeatMap(node, { result, clusters, ranked, means, spreads }) {
@@ -20,6 +20,7 @@ export function drawHeatMap(node, { result, clusters, ranked, means, spreads }) 
   const step = Math.ceil((18 + 9 * String(clusters.at(-1).id).length) / cellPixels);
   const ticked = [...clusters.keys()].filter((index) => index % step === 0);
   node.style.height = `${Math.max(HEAT_ROW_PIXELS * columns.length + 40, 190)}px`;
+  const text = table(mean);
   const heat = {
     type: "heatmap",
     z: table((cluster, column) => cluster.scores[column]),
@@ -29,8 +30,8 @@ export function drawHeatMap(node, { result, clusters, ranked, means, spreads }) 
     showscale: false,
     xgap: gap,
     ygap: 2,
-    text: table(mean),
-    texttemplate: cellPixels >= HEAT_CELL_PIXELS ? "%{text}" : "",
+    text,
+    texttemplate: text.flat().every((label) => DIGIT_PIXELS * label.length <= cellPixels) ? "%{text}" : "",
     textfont: { color: themed("text"), size: 12 },
     hoverinfo: "text",
     hovertext: table((cluster, column) => {

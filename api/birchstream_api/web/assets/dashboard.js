@@ -55,7 +55,7 @@ async function readClusters() {
   const [x, y] = panels.map.axes.chosen.map((axis) => (/^\d+$/.test(axis) ? axis : ""));
   isAsked = false;
   try {
-    if (!(await watched.refresh(stream, { ...controls.changes, x, y })) || watched !== watch) return UNCHANGED;
+    if (!(await watched.refresh(stream, controls.changes, { x, y })) || watched !== watch) return UNCHANGED;
     drawClusters();
   } finally {
     byId("live").ariaBusy = String(isAsked);
@@ -103,17 +103,17 @@ function drawStreams() {
     return;
   }
   controls.follow(stream.settings);
-  if (stream.name !== watch?.name) startWatching(stream.name);
+  if (stream.name !== watch?.name) startWatching(stream);
   if (watch.view && !isPaused) drawIntake();
 }
 
-function startWatching(name) {
+function startWatching({ name, damage }) {
   watch = new Watch(name);
   // Otherwise a new stream that sorts first would take over the page.
   history.replaceState(null, "", `#${name}`);
   document.title = `${name} · birchstream`;
   fill(byId("title"), name);
-  fill(byId("recipe"), "Clustering…");
+  fill(byId("recipe"), damage ? "Damaged" : "Clustering…");
   byId("live").hidden = byId("failure").hidden = true;
   panels.forget();
   controls.discard();

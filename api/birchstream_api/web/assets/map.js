@@ -8,6 +8,8 @@ import { amount, clusterName, counted, number, percent } from "./wording.js";
 
 const MOST_LABELLED = 40;
 const TRAIL_POINTS = 30;
+// Wide enough for most labels, since Plotly draws every point again if it must widen one.
+const MAP_MARGIN = { l: 64, r: 16, t: 16, b: 52 };
 const MAP_TOOLS = {
   displayModeBar: "hover",
   modeBarButtons: [["zoom2d", "pan2d", "autoScale2d", "toImage"]],
@@ -20,9 +22,10 @@ export class ClusterMap {
   #frames = [];
   #zoom = [];
   #isHeld = false;
+  #isStale = false;
   #listeners;
 
-  constructor({ onAxes, onPick, onReset }) {
+  constructor({ onAxes, onPick, onStale }) {
     this.axes = new AxisChoice(byId("across"), byId("up"), () => {
       [this.#frames, this.#zoom] = [[], []];
       onAxes();
@@ -34,21 +37,27 @@ export class ClusterMap {
         this.#zoom = ranges.map((range, index) => (range[0] === undefined ? this.#zoom[index] : range));
         if (!change["xaxis.autorange"]) return;
         [this.#frames, this.#zoom] = [[], []];
-        onReset();
+        onStale();
       },
     };
     this.#node.addEventListener("pointerdown", () => (this.#isHeld = true));
-    for (const end of ["pointerup", "pointercancel"]) addEventListener(end, () => (this.#isHeld = false));
+    const release = () => {
+      this.#isHeld = false;
+      if (this.#isStale) setTimeout(onStale);
+    };
+    for (const end of ["pointerup", "pointercancel"]) addEventListener(end, release);
   }
 
   forget() {
     this.axes.forget();
+    this.#isStale = false;
     [this.#frames, this.#zoom] = [[], []];
   }
 
-  /** `history` gives each centre a trail. A redraw would break off a drag, so it waits for the next call. */
+  /** `history` gives each centre a trail. A redraw would break off a drag, so it waits for its end. */
   draw(view, picked, history) {
     const axes = this.axes.resolve(view);
+    this.#isStale = this.#isHeld;
     if (this.#isHeld || axes.some((axis) => !axis.values)) return;
     const count = Math.min(...axes.map((axis) => axis.values.length));
     const [xaxis, yaxis] = axes.map((axis, index) => {
@@ -62,15 +71,15 @@ export class ClusterMap {
     const traces = [
       ...entryTraces(view.entries, axes, count, picked),
       ...trailTraces(view.clusters, axes, history),
-      centreTrace(view.clusters, axes, picked),
+      centreTrace(view.clusters.toSorted((a, b) => (a.id === picked) - (b.id === picked)), axes, picked),
     ];
     // On a touch screen, a drag must scroll the page.
     const dragmode = matchMedia("(pointer: coarse)").matches ? false : "zoom";
-    plot(this.#node, traces, { xaxis, yaxis, dragmode }, MAP_TOOLS);
+    plot(this.#node, traces, { xaxis, yaxis, dragmode, margin: MAP_MARGIN }, MAP_TOOLS);
     if (isNew) for (const [event, listener] of Object.entries(this.#listeners)) this.#node.on(event, listener);
 
     const entries = counted(view.result.entries, "entry", "entries");
-    const shown = count < view.result.entries ? `A sample of ${amount(count)} of the ${entries}` : entries;
+    const shown = count < view.result.entries ? `${amount(count)} of the ${entries}` : entries;
     fill(byId("map-note"), `${shown}. A larger dot holds more rows.`);
   }
 }

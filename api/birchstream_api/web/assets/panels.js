@@ -8,7 +8,13 @@ import { ClusterMap } from "./map.js";
 import { amount, counted } from "./wording.js";
 
 const CARDS_A_PAGE = 12;
-const MOST_NAMES = 60;
+const MOST_NAMES = 40;
+const SCALES = {
+  none: "Columns count in their own units.",
+  standard: "Each column was divided by its spread. The figures here are in the data's own units.",
+  cosine: "Only a row's direction counts. The figures here are those of rows of length 1.",
+  haversine: "Distances are measured on the globe. The figures here are in degrees.",
+};
 
 export class Panels {
   #view = null;
@@ -25,7 +31,7 @@ export class Panels {
         onAxes();
       },
       onPick: (id) => this.#pick(id),
-      onReset: () => this.#drawOverview(),
+      onStale: () => this.#drawOverview(),
     });
     onPress("cluster", (id) => this.#pick(Number(id)));
     onPress("more", () => {
@@ -133,13 +139,12 @@ function inputFacts(result) {
     columns.length > MOST_NAMES && element("span.muted", `and ${amount(columns.length - MOST_NAMES)} more`),
   ];
   const reasons = Map.groupBy(Object.keys(result.left_out), (name) => result.left_out[name]);
-  const scale = result.scale === "none" ? "count in their own units" : "were each divided by their spread";
   const skipped = `${counted(result.skipped_rows, "row")}, for a missing or unusable value in a clustered column.`;
   const facts = [
     ["Clustered", names(result.columns)],
     ...[...reasons].map(([reason, columns]) => ["Left out", [...names(columns), element("span.muted", reason)]]),
     ["Skipped", result.skipped_rows ? skipped : "No rows."],
-    ["Scale", `Columns ${scale}. All figures are in the data's own units.`],
+    ["Scale", SCALES[result.metric] ?? SCALES[result.scale]],
   ];
   return facts.flatMap(([name, fact]) => [element("dt", name), element("dd", fact)]);
 }

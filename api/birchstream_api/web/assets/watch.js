@@ -1,6 +1,7 @@
 // Following one stream: its latest view, and its history and events so far.
 
 import { call } from "./api.js";
+import { relabelled } from "./relabel.js";
 import { readView } from "./view.js";
 
 const MOST_REFRESHES = 240;
@@ -18,8 +19,9 @@ export class Watch {
     this.path = `streams/${encodeURIComponent(name)}`;
   }
 
-  /** Fetch what is new, given the stream as it was last listed. Returns whether anything may have changed. */
-  async refresh(stream, query) {
+  /** Fetch what is new, given the stream as last listed and the options previewed. Returns whether anything may have changed. */
+  async refresh(stream, changes, axes) {
+    const query = { ...changes, ...axes };
     const asking = JSON.stringify([stream.version, stream.settings, query]);
     // Rows that fade with time change the clusters, but not the version.
     if (asking === this.#asked && !stream.settings.half_life_seconds) return false;
@@ -28,11 +30,16 @@ export class Watch {
       view = await call(`${this.path}/view?${new URLSearchParams(query)}`);
     } catch (error) {
       // The same question would get the same refusal.
-      if (error.status === 422) this.#asked = asking;
+      this.#asked = error.status === 422 ? asking : null;
       throw error;
     }
     await Promise.all([this.#readHistory(), this.#readEvents()]);
-    [this.view, this.#asked] = [view && readView(view), asking];
+    view &&= readView(view);
+    if (view && Object.keys(changes).length) {
+      const highest = this.history.flatMap(({ ids }) => ids).reduce((a, b) => Math.max(a, b), -1);
+      view = relabelled(view, this.view?.clusters ?? [], highest + 1);
+    }
+    [this.view, this.#asked] = [view, asking];
     return true;
   }
 

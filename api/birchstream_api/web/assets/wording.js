@@ -10,6 +10,16 @@ export const METHODS = {
   dbscan: "DBSCAN",
 };
 
+const formats = new Map();
+
+/** Making a format takes far longer than using one. */
+function withDecimals(value, fewest, most) {
+  const key = `${fewest}-${most}`;
+  const options = { minimumFractionDigits: fewest, maximumFractionDigits: most, signDisplay: "negative" };
+  if (!formats.has(key)) formats.set(key, new Intl.NumberFormat("en", options));
+  return formats.get(key).format(value);
+}
+
 /** Three or more digits: enough to show a tenth of the `spread` between this value and its like. */
 export function number(value, spread = 0) {
   if (!Number.isFinite(value)) return "–";
@@ -17,18 +27,18 @@ export function number(value, spread = 0) {
   const lead = Math.floor(Math.log10(Math.abs(value)));
   const digits = Math.min(Math.max(3, spread ? lead - Math.floor(Math.log10(spread)) + 2 : 0), 15);
   if (lead <= -5 || lead >= 15) return value.toPrecision(digits).replace(/\.?0*e/, "e");
-  return value.toLocaleString("en", { maximumFractionDigits: Math.max(digits - 1 - lead, 0) });
+  return withDecimals(value, 0, Math.max(digits - 1 - lead, 0));
 }
 
 /** A mean among its like: all get the same decimals, enough to show a tenth of their column's `spread`. */
 export function aligned(value, spread) {
   const decimals = Math.max(1 - Math.floor(Math.log10(spread)), 0);
   if (decimals > 6 || Math.abs(value) >= 1e15) return number(value, spread);
-  return value.toLocaleString("en", { minimumFractionDigits: decimals, maximumFractionDigits: decimals, signDisplay: "negative" });
+  return withDecimals(value, decimals, decimals);
 }
 
 /** A count or a weight. */
-export const amount = (value) => (value >= 10 ? Math.round(value).toLocaleString("en") : number(value));
+export const amount = (value) => (value >= 10 ? withDecimals(value, 0, 0) : number(value));
 
 export function compact(value) {
   const isLong = value >= 1000 && value < 1e15;
