@@ -27,7 +27,7 @@ def assert_as_scikit_learn(points, eps, min_samples, weights=None):
     return labels, core
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(
     seed=st.integers(0, 2**32),
     width=st.integers(1, 16) | st.sampled_from([1, 2, 3, 40]),

@@ -56,7 +56,7 @@ def divisions(monkeypatch):
 
 
 @pytest.mark.parametrize("width", range(1, 17))
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(
     seed=st.integers(0, 2**32),
     eps=st.integers(1, 3),

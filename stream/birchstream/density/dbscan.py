@@ -67,19 +67,25 @@ class Neighbourhoods:
         if (tree := self._tree) is None:
             return np.zeros(0, np.bool_)
         core, quorum = np.empty(len(tree.order), np.bool_), _quorum(tree, int(min_samples), weights)
-        self._in_runs(tree, lambda *run: mark_core(tree, *run, quorum, np.empty(LANES, np.int64), core))
+        self._in_runs(
+            tree, lambda first, stop: mark_core(tree, first, stop, quorum, np.empty(LANES, np.int64), core)
+        )
         return core
 
     def label(self, core: Mask) -> Labels:
         if (tree := self._tree) is None:
             return np.zeros(0, np.int32)
-        core, count, nodes = np.require(core, np.bool_, "CW"), len(tree.order), len(tree.skips)
+        core, count, nodes = np.require(core, np.bool_, ["C", "W"]), len(tree.order), len(tree.skips)
         links = Links(np.empty(nodes, np.int32), np.empty(nodes, np.int32), np.arange(count, dtype=np.int32))
         start_links(tree, core, links)
-        self._in_runs(tree, lambda *run: link_core(tree, *run, links, np.zeros(LANES, np.int32)))
+        self._in_runs(
+            tree, lambda first, stop: link_core(tree, first, stop, links, np.zeros(LANES, np.int32))
+        )
         settle(links.parents, np.empty((0, 2), np.int32))
         labels = np.empty(count, np.int32)
-        self._in_runs(tree, lambda *run: anchor_borders(tree, *run, links, np.empty(2 * LANES), labels))
+        self._in_runs(
+            tree, lambda first, stop: anchor_borders(tree, first, stop, links, np.empty(2 * LANES), labels)
+        )
         number_sets(core, links.parents, np.full(count, NOISE, np.int32), labels)
         return labels
 

@@ -13,7 +13,7 @@ from birchstream.jit import inline_kernel, tight_kernel
 def connect(count: int, pairs: Labels) -> Labels:
     """For each of `count` members, the lowest one that a chain of `pairs` joins it to."""
     parents = np.arange(count, dtype=np.int32)
-    settle(parents, np.require(pairs, np.int32, "CW"))
+    settle(parents, np.require(pairs, np.int32, ["C", "W"]))
     return parents
 
 

@@ -78,4 +78,4 @@ class DBSCAN(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         found = survey.dbscan(space.to_euclidean(self.eps_), settings.min_samples, heaviest_first=False)
         codes = codes_array(found.answers, parts)
         self.labels_, self.core_sample_indices_ = codes >> 1, np.flatnonzero(codes & 1)
-        vars(self).pop("components_", None)
+        self.__dict__.pop("components_", None)

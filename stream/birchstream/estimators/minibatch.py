@@ -137,7 +137,7 @@ class MiniBatchKMeans(ClusterMixin, BaseEstimator):  # type: ignore[misc]
     def _adopt(self, clustering: Clustering) -> None:
         self.clustering_ = clustering
         for stale in ("labels_", "inertia_"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         for message in clustering.warnings:
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
 

@@ -6,6 +6,7 @@ cells themselves proves, from their weights alone, that some hold only core poin
 true of every occupied cell within eps of a cell, then it cannot matter where in that cell its rows lie.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -95,7 +96,7 @@ def _weigh(feed: Feed, watched: Crowds) -> Floats:
 
 
 def _add(*totals: Floats) -> Floats:
-    return sum(totals[1:], totals[0])
+    return functools.reduce(np.add, totals)
 
 
 def _places(cells: Indices, keys: Indices) -> tuple[Indices, Mask]:

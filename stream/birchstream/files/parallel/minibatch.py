@@ -25,7 +25,7 @@ from birchstream.settings import MethodSettings
 from birchstream.summary import Summary
 
 TOLERANCE = 1e-4
-"""Steps end once one lowers its own mini-batch's SSE by less than this share."""
+"""Steps end once the centres' mean squared move is at most this share of the rows' mean squared error."""
 MOST_STEPS = 100
 
 _POOL_ROWS, _POOL_VALUES = 2**19, 2**23
@@ -87,7 +87,8 @@ def minibatch_kmeans(
         served, steps = pool.serve(clustering, steps % count, count), steps + 1
         seen = seen + served.groups
         before, clustering = clustering, clustering.refined(seen)
-        if _error(before, served.groups) - _error(clustering, served.groups) <= TOLERANCE * served.error:
+        moves = (clustering.centres - before.centres) * tree.multipliers
+        if served.groups.weights @ (moves**2).sum(axis=1) <= TOLERANCE * served.error:
             break
     return _without_empty(pool, clustering.refined(pool.serve(clustering).groups)), steps
 
@@ -103,12 +104,6 @@ def _without_empty(pool: _Pool, clustering: Clustering) -> Clustering:
         centres = clustering.centres.copy()
         centres[empty] = served.worst[order[: len(empty)]]
         clustering = clustering.refined(Summary(np.ones(len(centres)), centres, np.zeros_like(centres)))
-
-
-def _error(clustering: Clustering, groups: Summary) -> float:
-    """The part of the groups' SSE that depends on the centres."""
-    gaps = (groups.means - clustering.centres) * clustering.space.multipliers
-    return float(groups.weights @ np.einsum("ij,ij->i", gaps, gaps))
 
 
 def _shuffled(seed: int, width: int, *samples: Batch) -> Batch:

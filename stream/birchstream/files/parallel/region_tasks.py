@@ -97,7 +97,10 @@ def send(
             points, weights = points[positions], np.bincount(leaders, weights).astype(np.float64)[positions]
             stored = terms.store.put(leaders)
         for region, rows in layout.route(points):
-            arrays = [rows if positions is None else positions[rows], points.take(rows, axis=0)]
+            arrays: list[NDArray[Any]] = [
+                rows if positions is None else positions[rows],
+                points.take(rows, axis=0),
+            ]
             arrays += [] if weights is None else [weights[rows]]
             sent.outbox.setdefault(region, []).append(
                 Parcel(part, first_id, len(rows), terms.store.put(*arrays))
