@@ -46,7 +46,9 @@ UNNAMED_ROWS = "points"
 # Options of `ReadSettings` that a CSV body takes as parameters of its type, besides charset and header.
 CSV_PARAMETERS = ("delimiter", "decimal", "skip_rows", "skip_footer", "missing")
 _NAME = "The body"
-_FLAGS_IN_A_BODY = "For a body, give such options in Content-Type, as in: text/csv; skip_footer=1; header=absent; charset=cp1252"
+_FLAGS_IN_A_BODY = (
+    "For a body, give such options in Content-Type, as in: text/csv; skip_footer=1; header=absent"
+)
 
 
 class MediaTypeError(InputError):

@@ -7,7 +7,7 @@ would take `thrift.decode` nearly as long to walk as it takes pyarrow to decode 
 
 import io
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -104,6 +104,9 @@ def page_at(file: pa.NativeFile, offset: int) -> Page:
 @tight_kernel
 def _header(data: NDArray[np.uint8]) -> tuple[int, int, int, int, int]:
     """A header's length, and its page's type, decoded size, stored size and count of values."""
+    outer: Any
+    inner: Any
+    value: Any
     kind = decoded_size = size = -1
     values = position = depth = outer = inner = 0
     while position < len(data):
