@@ -20,8 +20,7 @@ export class RateMeter {
     return this.samples.at(-1)?.rate;
   }
 
-  record(rows) {
-    const time = Date.now() / 1000;
+  record(rows, time) {
     this.#counts = this.#counts.filter((count) => count.rows <= rows && count.time > time - RATE_SECONDS);
     const since = this.#counts.findLast((count) => count.time <= time - SMOOTHING_SECONDS) ?? this.#counts[0];
     if (since && time - since.time > 0.5) this.samples.push({ time, rate: (rows - since.rows) / (time - since.time) });
@@ -66,12 +65,14 @@ export function drawSizes(history, forgets) {
   const points = history.length === 1 ? [{ ...history[0], time: history[0].time - 10 }, ...history] : history;
   const x = points.map(({ time }) => localTime(time));
   const times = points.map(({ time }) => clock(time));
-  const bands = shown.sort((a, b) => a - b).map((id) => {
-    const y = points.map(({ ids, sizes }) => sizes[ids.indexOf(id)] ?? 0);
-    const text = y.map((size, at) => `<b>${clusterName(id)}</b><br>${amount(size)} at ${times[at]}`);
-    const style = { mode: "lines", line: { width: 0 }, fillcolor: `${colourOf(id)}d9` };
-    return { ...style, x, y, text, hoverinfo: "text", stackgroup: "sizes" };
-  });
+  const bands = shown
+    .sort((a, b) => a - b)
+    .map((id) => {
+      const y = points.map(({ ids, sizes }) => sizes[ids.indexOf(id)] ?? 0);
+      const text = y.map((size, at) => `<b>${clusterName(id)}</b><br>${amount(size)} at ${times[at]}`);
+      const style = { mode: "lines", line: { width: 0 }, fillcolor: `${colourOf(id)}d9` };
+      return { ...style, x, y, text, hoverinfo: "text", stackgroup: "sizes" };
+    });
   const xaxis = points.length ? timeAxis(points[0].time, points.at(-1).time) : { visible: false };
   plot(byId("sizes"), bands, { xaxis, yaxis: { nticks: 5 } });
   const which = peaks.size > shown.length ? `the ${shown.length} largest clusters` : "each cluster";
@@ -79,9 +80,9 @@ export function drawSizes(history, forgets) {
 }
 
 export function drawEvents(events) {
-  const lines = events.toReversed().map((event) =>
-    element("li", element("span.what", eventWords(event)), element("time", clock(event.time))),
-  );
+  const lines = events
+    .toReversed()
+    .map((event) => element("li", element("span.what", eventWords(event)), element("time", clock(event.time))));
   fill(byId("events"), lines.length ? lines : element("li.muted", "Nothing has changed yet."));
 }
 

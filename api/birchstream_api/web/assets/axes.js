@@ -32,7 +32,8 @@ export class AxisChoice {
     this.#columns = columns;
     return this.chosen.map((axis) => {
       if (COMPONENTS.includes(axis)) return this.#component(view, COMPONENTS.indexOf(axis));
-      if (axis === WEIGHT) return { title: "Rows in the entry", values: view.entries.weights, place: () => 0, spread: 0 };
+      if (axis === WEIGHT)
+        return { title: "Rows in the entry", values: view.entries.weights, place: () => 0, spread: 0 };
       const [title, spread] = [view.result.columns[axis], view.spreads[axis]];
       return { title, values: view.entries.column(axis), place: (center) => center[axis], spread };
     });
@@ -46,7 +47,11 @@ export class AxisChoice {
       fill(
         this.#selects[index],
         view.entries.components && element("optgroup", { label: "Principal components" }, COMPONENTS.map(component)),
-        element("optgroup", { label: "Columns" }, columns.map((name, column) => option(column, name))),
+        element(
+          "optgroup",
+          { label: "Columns" },
+          columns.map((name, column) => option(column, name)),
+        ),
         columns.length === 1 && option(WEIGHT, "Rows in the entry"),
       );
       this.#selects[index].value = axis;

@@ -48,7 +48,9 @@ export function card(cluster, sizesAreRows) {
 /** As "High dep_delay, arr_delay · low distance". */
 function summaryOf(traits) {
   const groups = [...Map.groupBy(traits, ({ direction }) => direction)];
-  const text = groups.map(([direction, like]) => `${direction} ${like.map(({ column }) => column).join(", ")}`).join(" · ");
+  const text = groups
+    .map(([direction, like]) => `${direction} ${like.map(({ column }) => column).join(", ")}`)
+    .join(" · ");
   return text ? text[0].toUpperCase() + text.slice(1) : ORDINARY;
 }
 
@@ -83,6 +85,10 @@ function commonLine({ column, value, share, overall }) {
 
 function typicalTable(lines) {
   const row = ([name, ...cells]) =>
-    element("tr", element("th", { scope: "row" }, name), cells.map((cell) => element("td", cell)));
+    element(
+      "tr",
+      element("th", { scope: "row" }, name),
+      cells.map((cell) => element("td", cell)),
+    );
   return element("div.scroll", { tabindex: 0 }, element("table.typical", element("tbody", lines.map(row))));
 }

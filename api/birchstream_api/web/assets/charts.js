@@ -43,7 +43,14 @@ export function drawHeatMap(node, { result, clusters, ranked, means, spreads }) 
   const names = columns.map((column) => plain(result.columns[column], node.offsetWidth < 500 ? 14 : 28));
   const bare = { showgrid: false, ticks: "", tickfont: { color: themed("text") } };
   plot(node, [heat], {
-    xaxis: { ...bare, side: "top", automargin: false, tickangle: 0, tickvals: ticked, ticktext: ticked.map((index) => label(clusters[index])) },
+    xaxis: {
+      ...bare,
+      side: "top",
+      automargin: false,
+      tickangle: 0,
+      tickvals: ticked,
+      ticktext: ticked.map((index) => label(clusters[index])),
+    },
     margin: { l: 8, r: 0, t: 26, b: 0 },
     yaxis: { ...bare, autorange: "reversed", tickvals: [...columns.keys()], ticktext: names },
   });
@@ -77,10 +84,20 @@ export function drawCurve(node, { result: { k_choice: choice } }) {
   const line = { mode: curve.length > 40 ? "lines" : "lines+markers", line: { color, width: 2 }, marker: { size: 5 } };
   const tickvals = [1, 10, 100, 1000, 10000].flatMap((power) => [power, 2 * power, 5 * power]);
   const type = isAuto && curve.every((point) => point[measure] > 0) ? "log" : "linear";
-  plot(node, [trace(curve, line), trace(curve.filter(({ k }) => k === choice.k), chosen)], {
-    xaxis: { title: "Clusters (k)", type: "log", tickvals },
-    yaxis: { title, type, ...(type === "log" && logTicks(curve.map((point) => point[measure]))) },
-  });
+  plot(
+    node,
+    [
+      trace(curve, line),
+      trace(
+        curve.filter(({ k }) => k === choice.k),
+        chosen,
+      ),
+    ],
+    {
+      xaxis: { title: "Clusters (k)", type: "log", tickvals },
+      yaxis: { title, type, ...(type === "log" && logTicks(curve.map((point) => point[measure]))) },
+    },
+  );
   return `${isAuto ? "The error" : "The diameter"} falls as k grows. The choice is where it stops falling sharply.`;
 }
 
@@ -97,7 +114,8 @@ export function drawDendrogram(node, { dendrogram: branches, result }) {
   for (const parent of branches) {
     for (const child of parent.children.map((index) => branches[index])) {
       const color = colourOf(child.cluster);
-      if (!lines.has(color)) lines.set(color, { mode: "lines", x: [], y: [], line: { color, width: 1.6 }, hoverinfo: "skip" });
+      if (!lines.has(color))
+        lines.set(color, { mode: "lines", x: [], y: [], line: { color, width: 1.6 }, hoverinfo: "skip" });
       lines.get(color).x.push(child.position, child.position, parent.position, null);
       lines.get(color).y.push(child.height, parent.height, parent.height, null);
     }

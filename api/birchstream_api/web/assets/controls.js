@@ -15,12 +15,19 @@ export class Controls {
   constructor(onChange) {
     const { elements } = this.#form;
     const methods = Object.entries(METHODS).filter(([method]) => method !== "minibatch");
-    fill(elements.method, methods.map(([value, name]) => element("option", { value }, name)));
+    fill(
+      elements.method,
+      methods.map(([value, name]) => element("option", { value }, name)),
+    );
     const read = (event) => {
       event.preventDefault();
       if (!this.#form.reportValidity()) return;
       const differs = (name) => elements[name].value && elements[name].value !== this.#setting(name);
-      this.changes = Object.fromEntries(this.#offered().filter(differs).map((name) => [name, elements[name].value]));
+      this.changes = Object.fromEntries(
+        this.#offered()
+          .filter(differs)
+          .map((name) => [name, elements[name].value]),
+      );
       this.#draw();
       onChange();
     };

@@ -31,13 +31,15 @@ async function readLists() {
   try {
     isAllowed ||= await hasAccess();
     byId("sign-in").hidden = isAllowed;
+    // The answer may wait behind a redraw, so the counts are dated by the question.
+    const askedAt = Date.now() / 1000;
     const [listed, jobs] = isAllowed ? await Promise.all([call("streams"), call("jobs")]) : [];
     // A stream whose version went back was deleted and made again.
     const again = listed?.streams.find(({ name }) => name === watch?.name);
     if (again && again.version < chosenStream().version) watch = null;
     streams = listed?.streams ?? [];
     meters = new Map(streams.map(({ name }) => [name, meters.get(name) ?? new RateMeter()]));
-    for (const { name, rows } of streams) meters.get(name).record(rows);
+    for (const { name, rows } of streams) meters.get(name).record(rows, askedAt);
     drawJobs(jobs ?? { jobs: [], enabled: false });
     drawStatus(!isAllowed ? "Locked" : isPaused ? "Paused" : "Live");
     drawStreams();
@@ -89,7 +91,9 @@ function drawStreams() {
   const stream = chosenStream();
   const link = ({ name, rows, damage }) => {
     const rate = meters.get(name).latest;
-    const state = damage ? "Damaged" : `${compact(rows)} ${rows === 1 ? "row" : "rows"}${rate ? ` · ${compact(rate)}/s` : ""}`;
+    const state = damage
+      ? "Damaged"
+      : `${compact(rows)} ${rows === 1 ? "row" : "rows"}${rate ? ` · ${compact(rate)}/s` : ""}`;
     const attributes = { href: `#${name}`, "aria-current": name === stream.name && "page" };
     return element("a", attributes, element("span.name", name), element("span.note", state));
   };

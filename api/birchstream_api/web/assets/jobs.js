@@ -8,7 +8,10 @@ const MOST_JOBS = 50;
 export function drawJobs({ jobs, enabled }) {
   byId("job-panel").hidden = byId("to-jobs").hidden = !enabled;
   const isOpen = (job) => Number(job.finished === null);
-  const shown = jobs.toReversed().sort((a, b) => isOpen(b) - isOpen(a)).slice(0, MOST_JOBS);
+  const shown = jobs
+    .toReversed()
+    .sort((a, b) => isOpen(b) - isOpen(a))
+    .slice(0, MOST_JOBS);
   const how = ["None yet. ", element("code", "POST /jobs"), " clusters files in the server's folder."];
   fill(byId("jobs-note"), jobs.length ? "Unfinished jobs first, then the latest." : how);
   const open = jobs.filter(isOpen).length;
@@ -41,5 +44,8 @@ function progressOf({ state, error, progress: { stage, done, total }, started, f
   const count = total ? `: ${amount(done)} of ${amount(total)}` : done ? `: ${amount(done)}` : "";
   const filled = total ? Math.round((100 * done) / total) : 0;
   const meter = { role: "progressbar", "aria-label": stage, "aria-valuenow": total ? filled : null };
-  return [note(cancel_requested ? "Cancelling" : stage + count), element("span.bar", { ...meter, style: `--filled: ${filled}%` })];
+  return [
+    note(cancel_requested ? "Cancelling" : stage + count),
+    element("span.bar", { ...meter, style: `--filled: ${filled}%` }),
+  ];
 }

@@ -71,7 +71,11 @@ export class ClusterMap {
     const traces = [
       ...entryTraces(view.entries, axes, count, picked),
       ...trailTraces(view.clusters, axes, history),
-      centreTrace(view.clusters.toSorted((a, b) => (a.id === picked) - (b.id === picked)), axes, picked),
+      centreTrace(
+        view.clusters.toSorted((a, b) => (a.id === picked) - (b.id === picked)),
+        axes,
+        picked,
+      ),
     ];
     // On a touch screen, a drag must scroll the page.
     const dragmode = matchMedia("(pointer: coarse)").matches ? false : "zoom";
@@ -104,7 +108,15 @@ function entryTraces({ clusters, weights }, [across, up], count, picked) {
     const [color, opacity] = [colourOf(id), picked === null || picked === id ? 0.62 : 0.08];
     if (!traces.has(color + opacity)) {
       const marker = { color, opacity, size: [], line: { width: 0 } };
-      traces.set(color + opacity, { mode: "markers", x: [], y: [], text: [], customdata: [], hoverinfo: "text", marker });
+      traces.set(color + opacity, {
+        mode: "markers",
+        x: [],
+        y: [],
+        text: [],
+        customdata: [],
+        hoverinfo: "text",
+        marker,
+      });
     }
     const trace = traces.get(color + opacity);
     trace.x.push(across.values[entry]);

@@ -64,7 +64,10 @@ export class Panels {
     ];
     // Panels share rows, so all must be in place before one measures its width.
     for (const [id, , exists] of charts) byId(id).parentElement.hidden = !exists;
-    fill(byId("warnings"), view.result.warnings.map((warning) => element("p.notice", warning)));
+    fill(
+      byId("warnings"),
+      view.result.warnings.map((warning) => element("p.notice", warning)),
+    );
     fill(byId("inputs"), inputFacts(view.result));
     this.#drawOverview();
     this.#drawCards();
@@ -90,7 +93,10 @@ export class Panels {
     const weight = clusters.reduce((sum, { size }) => sum + size, result.noise);
     const shown = clusters.filter(({ id }, index) => index < this.#cardCount || id === this.#picked);
     const rest = clusters.length - shown.length;
-    fill(byId("cards"), shown.map((cluster) => card(cluster, weight === result.rows)));
+    fill(
+      byId("cards"),
+      shown.map((cluster) => card(cluster, weight === result.rows)),
+    );
     fill(byId("more"), rest > 0 && element("button", { "data-more": "" }, `Show more (${amount(rest)} left)`));
   }
 }
@@ -98,7 +104,11 @@ export class Panels {
 /** The figures at the top of a page, from pairs of a name and a value, with an optional remark. */
 export function tiles(figures) {
   return figures.map(([name, value, remark]) =>
-    element("div.tile", element("dt", name), element("dd", element("b", value), remark && element("span.muted", remark))),
+    element(
+      "div.tile",
+      element("dt", name),
+      element("dd", element("b", value), remark && element("span.muted", remark)),
+    ),
   );
 }
 

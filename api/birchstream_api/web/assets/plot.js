@@ -8,7 +8,8 @@ const resizer = new ResizeObserver((changes) => {
 });
 
 /** Users' text for a chart. Plotly reads tags, entities and %{templates} in any label, so those are escaped. */
-export const plain = (text, width = 48) => clipped(text, width).replace(/[&<>%$]/g, (mark) => `&#${mark.charCodeAt(0)};`);
+export const plain = (text, width = 48) =>
+  clipped(text, width).replace(/[&<>%$]/g, (mark) => `&#${mark.charCodeAt(0)};`);
 
 /** Draw or redraw. `xaxis` and `yaxis` are merged into the shared style, and their `title` is a string. */
 export function plot(node, traces, { xaxis, yaxis, ...layout }, config = {}) {

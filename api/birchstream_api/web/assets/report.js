@@ -16,7 +16,11 @@ function showReport(view) {
     byId("figures"),
     tiles([
       ["Rows clustered", amount(result.rows)],
-      ["Rows skipped", amount(result.skipped_rows), result.skipped_rows > 0 && wholePercent(result.skipped_rows / offered)],
+      [
+        "Rows skipped",
+        amount(result.skipped_rows),
+        result.skipped_rows > 0 && wholePercent(result.skipped_rows / offered),
+      ],
       ["Columns used", amount(result.columns.length), leftOut > 0 && `${amount(leftOut)} left out`],
       silhouetteFigure(result),
     ]),

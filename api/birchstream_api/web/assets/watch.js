@@ -19,7 +19,7 @@ export class Watch {
     this.path = `streams/${encodeURIComponent(name)}`;
   }
 
-  /** Fetch what is new, given the stream as last listed and the options previewed. Returns whether anything may have changed. */
+  /** Fetch what is new of a listed stream, with the `changes` previewed. Returns whether to redraw. */
   async refresh(stream, changes, axes) {
     const query = { ...changes, ...axes };
     const asking = JSON.stringify([stream.version, stream.settings, query]);
@@ -49,7 +49,7 @@ export class Watch {
   }
 
   async #readEvents() {
-    for (let more = true; more; ) {
+    for (let more = true; more;) {
       const page = await call(`${this.path}/events?after=${this.#eventVersion}`);
       this.events = [...this.events, ...page.events].slice(-MOST_EVENTS);
       [this.#eventVersion, more] = [page.version, page.more];

@@ -3,7 +3,14 @@
 import { hasToken } from "./api.js";
 import { byId, fill } from "./dom.js";
 
-const EXAMPLE_VALUES = [[1, 2], [1.2, 1.9], [0.9, 2.2], [8, 9], [8.3, 9.1], [7.9, 8.8]];
+const EXAMPLE_VALUES = [
+  [1, 2],
+  [1.2, 1.9],
+  [0.9, 2.2],
+  [8, 9],
+  [8.3, 9.1],
+  [7.9, 8.8],
+];
 
 /** For a stream that has no rows, or for none. */
 export function drawWelcome(stream) {
