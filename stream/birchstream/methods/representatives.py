@@ -11,7 +11,18 @@ import numpy as np
 from birchstream.arrays import Floats, Indices, Labels, frozen, signed
 from birchstream.jit import inner_kernel, tight_kernel
 from birchstream.methods.problem import Entries
-from birchstream.methods.tiles import argmin, measure, read, retire, slot_values, tiled, write
+from birchstream.methods.tiles import (
+    argmin,
+    measure,
+    measure_tile,
+    place_of,
+    read,
+    retire,
+    slot_values,
+    tiled,
+    write,
+)
+from birchstream.simd import LANES, splat, store, where_less
 
 # The lines of `_Clusters.links`, all by entry. A cluster goes by the number of its first member.
 _OWNER, _NEXT, _NEAREST, _LOOKED_AT, _CHANGED_AT = range(5)
@@ -20,7 +31,8 @@ _OWNER, _NEXT, _NEAREST, _LOOKED_AT, _CHANGED_AT = range(5)
 class _Clusters(NamedTuple):
     points: Floats
     weights: Floats
-    most: int
+    places: Indices
+    """Scratch, with room for as many representatives as a cluster may have."""
     shrink: float
     links: Indices
     tiles: Floats
@@ -52,7 +64,9 @@ def merge_down(entries: Entries, labels: Labels, target: int, most: int, shrink:
     tiles = tiled(entries.points)
     gaps = np.where(links[_OWNER] == np.arange(count), 0.0, np.inf)
     scratch = tiles.copy(), slot_values(tiles), slot_values(tiles)
-    clusters = _Clusters(entries.points, entries.weights, most, float(shrink), links, tiles, gaps, *scratch)
+    clusters = _Clusters(
+        entries.points, entries.weights, np.zeros(most, np.int64), float(shrink), links, tiles, gaps, *scratch
+    )
     _merge(clusters, len(first) - target)
     labels = np.unique(links[_OWNER], return_inverse=True)[1].astype(np.int32)
     slots = tiles.transpose(0, 2, 1).reshape(-1, tiles.shape[1])[:count]
@@ -76,7 +90,7 @@ def _represent(clusters: _Clusters, cluster: int) -> None:
         retire(clusters.tiles, member)
         member, count = following[member], count + 1
     slot, chosen = cluster, spare
-    for made in range(min(count, clusters.most)):
+    for made in range(min(count, len(clusters.places))):
         measure(members, chosen, signed(0), count, clusters.squared)
         for member in range(count):
             farness = -clusters.squared[member]
@@ -94,12 +108,15 @@ def _represent(clusters: _Clusters, cluster: int) -> None:
 def _look(clusters: _Clusters, cluster: int, now: int) -> None:
     """Find the nearest cluster: the one that has the nearest representative."""
     links, count, least = clusters.links, len(clusters.points), clusters.least
-    slot, made = cluster, 0
-    while slot >= 0 and made < clusters.most:
-        measure(clusters.tiles, slot, signed(0), count, clusters.squared if made else least)
-        for other in range(count if made else 0):
-            least[other] = min(least[other], clusters.squared[other])
-        slot, made = links[_NEXT, slot], made + 1
+    tiles, places, slot, made = clusters.tiles, clusters.places, cluster, 0
+    while slot >= 0 and made < len(places):
+        places[made], slot, made = place_of(tiles, slot), links[_NEXT, slot], made + 1
+    for tile in range(len(tiles)):
+        lowest = splat(np.inf)
+        for representative in range(made):
+            squared = measure_tile(tiles, places[representative], tile)
+            lowest = where_less(squared, lowest, squared, lowest)
+        store(least, tile * LANES, lowest)
     slot = cluster
     for _ in range(made):
         least[slot], slot = np.inf, links[_NEXT, slot]

@@ -7,7 +7,7 @@ import numpy as np
 
 from birchstream.arrays import Floats, unsigned
 from birchstream.jit import inline_kernel, inner_kernel, tight_kernel
-from birchstream.simd import LANES, broadcast, load, splat, store
+from birchstream.simd import LANES, Lanes, broadcast, load, splat, store
 
 _RUN = 64
 
@@ -25,17 +25,29 @@ def slot_values(tiles: Floats, fill: float = 0.0) -> Floats:
     return np.full(len(tiles) * LANES, fill)
 
 
+@inline_kernel
+def place_of(tiles: Floats, slot: int) -> int:
+    """Where a slot's first column lies in memory."""
+    width: int = tiles.shape[1]
+    return slot // LANES * width * LANES + slot % LANES
+
+
+@inline_kernel
+def measure_tile(tiles: Floats, place: int, tile: int) -> Lanes:
+    """Squared distances from the slot at `place` to those of one tile."""
+    width, total = tiles.shape[1], splat(0.0)
+    for column in range(width):
+        gap = load(tiles, (tile * width + column) * LANES) - broadcast(tiles, place + column * LANES)
+        total = total + gap * gap
+    return total
+
+
 @tight_kernel
 def measure(tiles: Floats, slot: int, start: int, stop: int, squared: Floats) -> None:
     """Squared distances from a slot to those from `start` to `stop`, and to the rest of their tiles."""
-    width = tiles.shape[1]
-    own = slot // LANES * width * LANES + slot % LANES
+    place = place_of(tiles, slot)
     for tile in range(start // LANES, (stop + LANES - 1) // LANES):
-        total = splat(0.0)
-        for column in range(width):
-            gap = load(tiles, (tile * width + column) * LANES) - broadcast(tiles, own + column * LANES)
-            total = total + gap * gap
-        store(squared, tile * LANES, total)
+        store(squared, tile * LANES, measure_tile(tiles, place, tile))
 
 
 @inner_kernel
