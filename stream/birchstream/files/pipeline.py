@@ -53,6 +53,10 @@ def run_job(
     """`cluster_files`, giving the clustering too. If it fails or is cancelled, no file has been written."""
     settings, progress = JobSettings.parse(options), progress or no_progress
     locations = as_locations(inputs)
+    if settings.run.scheduler:
+        from birchstream.files.parallel.cluster import check_scheduler  # dask is slow to import.
+
+        check_scheduler(settings.run.scheduler)
     with (
         limit_threads(settings.threads),
         Outputs(settings, expand_inputs(locations)) as outputs,
