@@ -100,8 +100,10 @@ def test_losing_the_scheduler_is_an_error(save, folder, start_cluster, monkeypat
 
 
 _PAUSED_JOB = """
-import sys, time
+import signal, time
 from birchstream import cluster_files
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell passes it on as ignored.
 
 def pause(stage, done, total):
     if stage == "Labelling" and done:

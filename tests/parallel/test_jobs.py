@@ -15,6 +15,8 @@ from birchstream.density.dbscan import dbscan
 from birchstream.files.parallel import dbscan as graphs
 from birchstream.files.predict import predict_files
 from birchstream.space import EARTH_RADIUS_KM
+from tests.http.calls import answer, finished
+from tests.server import Server
 
 DATA = blobs(8.0 * np.indices((3, 3)).reshape(2, -1).T, 6000)
 DBSCAN = {"method": "dbscan", "eps": 0.3, "min_samples": 6}
@@ -210,3 +212,15 @@ def test_a_folder_of_parts_replaces_only_an_earlier_one(save, folder, cluster):
     (folder / "out" / "notes.txt").touch()
     with pytest.raises(InputError, match="other files"):
         cluster_files("in.parquet", force=True, **options)
+
+
+def test_a_service_job_runs_on_the_services_cluster(save, folder, cluster, tmp_path_factory):
+    cluster_files(save(DATA.rows), output="direct.parquet", **DBSCAN)
+    flags = ("--files", folder, "--scheduler", cluster.scheduler_address)
+    before = cluster.scheduler.n_tasks
+    with Server(tmp_path_factory.mktemp("service"), *flags) as server:
+        posted = server.http.post("/jobs", json={"input": "in.parquet", "output": "out.parquet", **DBSCAN})
+        job = finished(server.http, answer(posted, 202))
+    assert job["state"] == "done", job
+    assert cluster.scheduler.n_tasks > before
+    assert pq.read_table("out.parquet") == pq.read_table("direct.parquet")

@@ -121,12 +121,23 @@ def open_cluster(scheduler: str, memory: int | None, folder: str | None, report:
                     f"Cannot start dask's worker processes: {error} They import the main script, so a script "
                     'must start its job under `if __name__ == "__main__":`.'
                 ) from error
-        try:
-            client = distributed.Client(target, timeout=CONNECT_SECONDS, set_as_default=False)
-        except (OSError, ValueError, OverflowError) as error:
-            cause = f"no answer in {CONNECT_SECONDS} seconds" if isinstance(error, OSError) else error
-            raise InputError(f"Cannot reach a dask scheduler at {scheduler}: {cause}.") from None
-        yield Cluster(cleanup.enter_context(client), memory, report)
+        yield Cluster(cleanup.enter_context(_connect(target)), memory, report)
+
+
+def check_scheduler(scheduler: str) -> None:
+    """Fail now, not after the input is read, if nothing answers at an address."""
+    if scheduler != "local":
+        _connect(scheduler).close()
+
+
+def _connect(target: Any) -> Any:
+    # A local scheduler is there for sure, however busy the machine.
+    seconds = CONNECT_SECONDS if isinstance(target, str) else WORKER_SECONDS
+    try:
+        return distributed.Client(target, timeout=seconds, set_as_default=False)
+    except (OSError, ValueError, OverflowError) as error:
+        cause = f"no answer in {seconds} seconds" if isinstance(error, OSError) else error
+        raise InputError(f"Cannot reach a dask scheduler at {target}: {cause}.") from None
 
 
 def _start_local(cleanup: ExitStack, memory: int | None, folder: str | None) -> Any:
