@@ -156,7 +156,7 @@ def _take_nearest(tree: Nodes, node: int, descent: Descent, line: int) -> tuple[
         if distance < best:
             slot, best = first + lane, distance
     descent.distances[line, slot] = np.inf
-    return signed(tree.children[node, slot]), np.float64(best)  # type: ignore[return-value]
+    return signed(tree.children[node, slot]), np.float64(best)
 
 
 @inner_kernel

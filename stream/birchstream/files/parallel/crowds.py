@@ -8,6 +8,7 @@ true of every occupied cell within eps of a cell, then it cannot matter where in
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -96,7 +97,7 @@ def _weigh(feed: Feed, watched: Crowds) -> Floats:
 
 
 def _add(*totals: Floats) -> Floats:
-    return functools.reduce(np.add, totals)
+    return functools.reduce(operator.add, totals)
 
 
 def _places(cells: Indices, keys: Indices) -> tuple[Indices, Mask]:
@@ -109,7 +110,7 @@ def _steps(width: int) -> Indices:
 
 
 def _indices(keys: Indices, width: int) -> Floats:
-    return (keys[:, None] // _steps(width) % 2**_INDEX_BITS).astype(np.float64)
+    return np.asarray(keys[:, None] // _steps(width) % 2**_INDEX_BITS, np.float64)
 
 
 def _hashes(points: Floats) -> Indices:
