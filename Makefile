@@ -11,7 +11,8 @@ serve: $(VENV)/.run
 	$(BIN)/birchstream serve --demo
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest
+	$(BIN)/birchstream compile
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -36,6 +36,6 @@ def page(browser, console_errors):
         page.on("dialog", lambda dialog: (console_errors.append("A dialog opened."), dialog.dismiss()))
         page.on("request", lambda request: requests.append(request.url))
         yield page
-        own = page.url if page.url.startswith("file:") else "/".join(page.url.split("/")[:3]) + "/"
+    own = requests[0] if requests[0].startswith("file:") else "/".join(requests[0].split("/")[:3]) + "/"
     assert console_errors == []
     assert [url for url in requests if not url.startswith((own, "data:", "blob:"))] == []

@@ -181,7 +181,7 @@ def test_from_the_token_and_the_curl_line_to_clusters_and_through_an_outage(page
         expect(page.locator("#outage")).to_be_hidden()
         server.http.delete("/streams/first").raise_for_status()
         expect(page.get_by_role("heading", name="No streams yet")).to_be_visible()
-        page.goto(f"{server.url}/healthz")
+        page.goto("about:blank")
     assert all("Failed to load resource" in error for error in console_errors)
     console_errors.clear()
 
@@ -197,7 +197,7 @@ def test_the_demo_moves(page, tmp_path):
             return any(abs(now[id][0][1] - y) > 5 for id, ((_, y), _) in first.items() if id in now)
 
         wait_until(has_moved)
-        page.goto(f"{server.url}/healthz")
+        page.goto("about:blank")
         assert server.stop() == 0
 
 
