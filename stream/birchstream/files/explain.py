@@ -162,6 +162,8 @@ def _nearest_few(labels: Labels, distances: Floats) -> Indices:
 def _picked(rows: pa.RecordBatch, positions: Indices) -> pa.RecordBatch:
     """Some rows, as numbers, flags and plain text that share no memory with their batch."""
     indices = from_numpy(positions)
+    if all(kind == pa.float64() or pa.types.is_integer(kind) for kind in rows.schema.types):
+        return rows.take(indices)
     columns = []
     for column in rows.columns:
         column = (as_text(column) if pa.types.is_string_view(column.type) else column).take(indices)

@@ -1,6 +1,9 @@
 """Running a job's passes in this process, on threads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import pyarrow as pa
 
 from birchstream.errors import InputError
 from birchstream.files.job import Job
@@ -46,9 +49,20 @@ def cluster_rows_summary(job: Job, summary: Summary) -> Clustering:
     return cluster_summary(summary, job.plan.space, job.settings.method)
 
 
-def label_locally(job: Job, labeller: Labeller) -> Tally:
-    """Label every row, and write the output if there is one."""
+@contextmanager
+def local_labelling(job: Job, fields: Sequence[pa.Field] = ()) -> Iterator[Callable[[Labeller], Tally]]:
+    """Gives the pass that labels every row, and writes the output if there is one.
+
+    The input's own columns may be on their way to the output from now on, so enter this early.
+    """
     to_parquet = job.settings.outputs.output and not job.outputs.is_text
     originals = Originals.of(job.source) if to_parquet else None
-    with job.open_output(labeller.fields, originals) as write:
-        return label(job.source, job.plan, labeller, write, job.ticker("Labelling"), carry=not originals)
+    with job.open_output(fields, originals) as write:
+        yield lambda labeller: label(
+            job.source, job.plan, labeller, write, job.ticker("Labelling"), carry=not originals
+        )
+
+
+def label_locally(job: Job, labeller: Labeller) -> Tally:
+    with local_labelling(job, labeller.fields) as label_rows:
+        return label_rows(labeller)

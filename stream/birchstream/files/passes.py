@@ -20,7 +20,7 @@ from birchstream.summary import Summary
 from birchstream.tables.buffers import from_numpy
 from birchstream.tables.columns import Selection
 from birchstream.tables.source import Source
-from birchstream.threads import thread_count
+from birchstream.threads import limit_threads, thread_count
 from birchstream.tree.cftree import CFTree
 
 Tick = Callable[[int], None]
@@ -57,9 +57,9 @@ def feature_batches(part: Source, plan: Plan, tick: Tick | None = None) -> Itera
 
 
 def summarise(part: Source, plan: Plan, tick: Tick | None = None) -> Summarised:
-    """BIRCH's first phase. The next rows are read while the tree takes these."""
+    """BIRCH's first phase. One thread reads the next rows while the others put these in the tree."""
     tree, skipped = _empty_tree(plan.space, plan.tree), 0
-    with ahead(feature_batches(part, plan)) as batches:
+    with ahead(feature_batches(part, plan)) as batches, limit_threads(max(1, thread_count() - 1)):
         for batch in batches:
             tree.insert(batch)
             skipped += batch.skipped

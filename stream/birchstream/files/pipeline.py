@@ -13,7 +13,7 @@ from birchstream.errors import InputError
 from birchstream.files.explain import shown_columns, text_columns
 from birchstream.files.job import Job, Progress, no_progress
 from birchstream.files.labellers import RuleLabeller
-from birchstream.files.local import cluster_locally, label_locally
+from birchstream.files.local import cluster_locally, local_labelling
 from birchstream.files.memory import share_memory
 from birchstream.files.options import JobSettings
 from birchstream.files.outputs import Outputs
@@ -135,8 +135,9 @@ def _run(job: Job) -> tuple[Clustering, Tally]:
         from birchstream.files.parallel.jobs import run_parallel  # dask is slow to import.
 
         return run_parallel(job)
-    clustering = cluster_locally(job)
-    return clustering, label_locally(job, RuleLabeller(clustering))
+    with local_labelling(job) as label_rows:
+        clustering = cluster_locally(job)
+        return clustering, label_rows(RuleLabeller(clustering))
 
 
 def _describe(job: Job, clustering: Clustering, tally: Tally) -> Result:

@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 
 from birchstream.arrays import Floats, Indices
 from birchstream.jit import tight_kernel
+from birchstream.simd import prefetch
 from birchstream.tables.buffers import to_numpy, validity
 
 # The rows of a tile stay in the cache while each column is copied into them.
-_TILE_ROWS = 128
+_TILE_ROWS = 32
 
 
 def as_floats(column: pa.Array) -> pa.Array:
@@ -60,6 +61,9 @@ def _interleave(addresses: Indices, places: NDArray[np.uint64], rows: Floats) ->
             b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
             from_a, from_b, from_c, from_d = addresses[a], addresses[b], addresses[c], addresses[d]
             to_a, to_b, to_c, to_d = places[a], places[b], places[c], places[d]
+            ahead = (top + _TILE_ROWS) * rows.shape[1] + a * _TILE_ROWS  # A share of the next tile.
+            for position in range(ahead, ahead + 4 * _TILE_ROWS, 8):
+                prefetch(rows, position)
             for row in range(np.uint64(top), np.uint64(min(top + _TILE_ROWS, len(rows)))):
                 rows[row, to_a] = _float_at(from_a, row)
                 rows[row, to_b] = _float_at(from_b, row)

@@ -79,15 +79,16 @@ def open_writer(
     text = _TEXT_NAME.search(shown(target)) if is_text_output(target) else None
     encoder: _Encoder
     with writing(target):
-        # Appending to the empty draft: ext4 makes the close of a truncated file wait for the disk.
-        file = pa.OSFile(os.fsencode(path), "ab")
-        if text:
-            sink = pa.output_stream(file, _CODECS.get((text[2] or "").lower()), buffer_size=1 << 20)
-            encoder = _CsvEncoder(sink, schema, "\t" if text[1].lower() == "tsv" else ",", formula_guard)
-        elif originals:
-            encoder = Splicer(file, schema, originals)
+        if originals:
+            encoder = Splicer(path, schema, originals)
         else:
-            encoder = _ParquetEncoder(file, schema, group_bytes)
+            # Appending to the empty draft: ext4 makes the close of a truncated file wait for the disk.
+            file = pa.OSFile(os.fsencode(path), "ab")
+            if text:
+                sink = pa.output_stream(file, _CODECS.get((text[2] or "").lower()), buffer_size=1 << 20)
+                encoder = _CsvEncoder(sink, schema, "\t" if text[1].lower() == "tsv" else ",", formula_guard)
+            else:
+                encoder = _ParquetEncoder(file, schema, group_bytes)
     try:
         yield Writer(encoder, target)
         with writing(target):
