@@ -25,6 +25,7 @@ def frozen(values: ArrayLike) -> Floats:
     numba compiles a kernel anew for each layout and for read-only arrays. Any array can be viewed
     as read-only for free, so inputs all take that form.
     """
-    view = np.require(values, np.float64, ["C", "A", "E"]).view()
+    array = np.asarray(values, np.float64, order="C")
+    view = array.view() if array.flags.aligned else array.copy()
     view.flags.writeable = False
     return view

@@ -109,9 +109,26 @@ def _numbers(values: ArrayLike, what: str) -> Floats:
         array = np.asarray(values)
         if array.dtype.kind not in "biufO":
             raise TypeError(f"found {array.dtype.name}")
+        if array.ndim == 2 and array.size > _FEW_VALUES and not is_ready(array):
+            return _converted(array)
         return frozen(array)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{what} must be real numbers: {error}") from None
+
+
+def is_ready(array: np.ndarray) -> bool:
+    """Whether `validate` takes an array without a copy."""
+    return array.dtype == np.float64 and array.flags.c_contiguous
+
+
+def _converted(array: np.ndarray) -> Floats:
+    values = np.empty(array.shape)
+
+    def convert(start: int, stop: int) -> None:
+        values[start:stop] = array[start:stop]
+
+    map_ranges(convert, len(array), 8 * array.shape[1])
+    return frozen(values)
 
 
 def _weights(weights: ArrayLike, count: int, first_row: int) -> Floats:

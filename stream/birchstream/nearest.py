@@ -5,6 +5,7 @@ than their rounding error is searched again in float64. So the answer is exact, 
 centre, and never depends on how rows are batched.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -41,17 +42,11 @@ class Centres:
     def __init__(self, points: Floats, multipliers: Floats | None = None) -> None:
         points = frozen(points)
         count, width = points.shape
-        # A median, so that one far centre does not cost all the others their digits.
-        few = points[:: max(1, count // 8)]
-        origin = np.partition(few, len(few) // 2, axis=0)[len(few) // 2]
-        centred = points - origin
-        unit = 1.0 / max(centred.max(), -centred.min(), 1e-150)
+        multipliers = _unscaled(width) if multipliers is None else frozen(multipliers)
         quick = np.zeros((count + -count % _CENTRES_AT_ONCE, width), np.float32)
-        np.multiply(centred, unit, out=quick[:count], casting="same_kind")
-        half_norms = np.einsum("ij,ij->i", quick, quick) / np.float32(2)
-        half_norms[count:] = np.inf
-        multipliers = frozen(np.ones(width) if multipliers is None else multipliers)
-        self._table = _Table(points, multipliers, origin, float(unit), quick, half_norms)
+        origin, half_norms = np.empty(width), np.empty(len(quick), np.float32)
+        unit = _shrink(points, origin, quick, half_norms)
+        self._table = _Table(points, multipliers, origin, unit, quick, half_norms)
 
     def nearest(self, rows: Floats) -> Nearest:
         return self._search(frozen(rows), skip_self=False)
@@ -72,6 +67,37 @@ class Centres:
 
         map_ranges(search, len(rows), (count + 24) * (width + 4) / 4)
         return found
+
+
+@functools.lru_cache(maxsize=8)
+def _unscaled(width: int) -> Floats:
+    return frozen(np.ones(width))
+
+
+@tight_kernel
+def _shrink(points: Floats, origin: Floats, quick: Singles, half_norms: Singles) -> float:
+    """Fill in the parts of a `_Table`, and return its unit."""
+    count, width = points.shape
+    step, largest = count // 8 + 1, 1e-150
+    middle = len(range(0, count, step)) // 2
+    for column in range(width):
+        origin[column] = -np.inf  # It becomes a median, so that one far centre costs the others no digits.
+        for one in range(0, count, step):
+            below = 0
+            for other in range(0, count, step):
+                below += points[other, column] < points[one, column]
+            origin[column] = max(origin[column], points[one, column] if below <= middle else -np.inf)
+    for centre in range(count):
+        for column in range(width):
+            largest = max(largest, abs(points[centre, column] - origin[column]))
+    unit = 1.0 / largest
+    for centre in range(len(quick)):
+        norm = np.float32(0 if centre < count else np.inf)
+        for column in range(width if centre < count else 0):
+            quick[centre, column] = (points[centre, column] - origin[column]) * unit
+            norm += quick[centre, column] * quick[centre, column]
+        half_norms[centre] = norm / 2
+    return unit
 
 
 @inline_kernel

@@ -15,13 +15,19 @@ from typing import Literal
 import numpy as np
 
 from birchstream.arrays import Floats, frozen
-from birchstream.batch import Batch, validate
+from birchstream.batch import Batch, is_ready, validate
 from birchstream.errors import InputError
 from birchstream.settings import Metric
 
 EARTH_RADIUS_KM = 6371.0088
-# Arrays are converted to float64 this many values at a time, so that no whole copy is made.
-_BATCH_VALUES = 2**22
+# Arrays are converted to float64 this many values at a time: under 32 MiB, which the allocator reuses.
+_BATCH_VALUES = 3_500_000
+
+
+def row_ranges(rows: np.ndarray, values: int) -> list[slice]:
+    """Slices that cover an array, each of about this many values."""
+    step = max(1, values // rows.shape[1])
+    return [slice(start, start + step) for start in range(0, len(rows), step)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,19 +70,19 @@ class Space:
     def batches(
         self, rows: np.ndarray, weights: np.ndarray | None = None, first_row: int = 0
     ) -> Iterator[Batch]:
-        """An array's rows as features, a few at a time. Each needs a label, so a bad row is an error, not skipped."""
-        step = max(1, _BATCH_VALUES // rows.shape[1])
-        for start in range(0, len(rows), step):
-            part, row = slice(start, start + step), first_row + start
-            share = None if weights is None else weights[part]
-            batch = self.embed(
-                validate(rows[part], share, columns=self.columns, skip_missing=False, first_row=row)
-            )
-            if batch.kept is not None:
-                raise InputError(
-                    f"Row {row + batch.kept.argmin()} is all zeros, so it has no cosine distance."
-                )
-            yield batch
+        """An array's rows as features, a few at a time if they must be converted."""
+        values = rows.size if is_ready(rows) and self.metric == "euclidean" else _BATCH_VALUES
+        return (self.batch(rows, weights, part, first_row) for part in row_ranges(rows, values))
+
+    def batch(self, rows: np.ndarray, weights: np.ndarray | None, part: slice, first_row: int = 0) -> Batch:
+        """Part of an array as features. Each row needs a label, so a bad one is an error, not skipped."""
+        share, row = None if weights is None else weights[part], first_row + part.start
+        batch = self.embed(
+            validate(rows[part], share, columns=self.columns, skip_missing=False, first_row=row)
+        )
+        if batch.kept is not None:
+            raise InputError(f"Row {row + batch.kept.argmin()} is all zeros, so it has no cosine distance.")
+        return batch
 
     def centers(self, means: Floats) -> Floats:
         """Mean features in the data's units."""

@@ -71,7 +71,9 @@ def map_ranges(function: Callable[[int, int], Outcome], count: int, work_each: f
     """Call `function(start, stop)` on ranges that cover `count` items of `work_each` multiply-adds."""
     shares = share_count(count * work_each)
     if shares > 1:  # Several each, so that a thread that starts late does not keep the others waiting.
-        shares *= max(1, min(_RANGES_FOR_A_THREAD, int(count * work_each // (4 * shares * _WORK_FOR_A_THREAD))))
+        shares *= max(
+            1, min(_RANGES_FOR_A_THREAD, int(count * work_each // (4 * shares * _WORK_FOR_A_THREAD)))
+        )
     return map_threads(lambda i: function(count * i // shares, count * (i + 1) // shares), range(shares))
 
 

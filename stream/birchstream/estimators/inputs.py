@@ -9,6 +9,11 @@ from sklearn.utils.validation import _check_sample_weight, validate_data
 
 from birchstream.arrays import Labels
 from birchstream.methods.clustering import Clustering
+from birchstream.space import row_ranges
+from birchstream.threads import map_threads
+
+# A part stays in the cache from its conversion and check to its labelling.
+_PART_VALUES = 2**18
 
 
 def is_collection(X: Any) -> bool:
@@ -36,16 +41,16 @@ def column_names(estimator: BaseEstimator) -> tuple[str, ...]:
 
 def label_rows(clustering: Clustering, rows: np.ndarray, weights: np.ndarray | None) -> tuple[Labels, float]:
     """The rows' labels, and their squared error around the points that decided them."""
-    labels, error = [], 0.0
-    for batch in clustering.space.batches(rows, weights):
-        found = clustering.assign(batch.rows)
-        labels.append(found.labels)
-        error += float(
-            (
-                found.squared_distances if batch.weights is None else found.squared_distances * batch.weights
-            ).sum()
-        )
-    return np.concatenate(labels), error
+    labels = np.empty(len(rows), np.int32)
+
+    def label(part: slice) -> float:
+        batch = clustering.space.batch(rows, weights, part)
+        labels[part], distances = clustering.assign(batch.rows)
+        return float((distances if batch.weights is None else distances * batch.weights).sum())
+
+    # Few columns make a row's label and distances outweigh its values.
+    parts = row_ranges(rows, _PART_VALUES * rows.shape[1] // (rows.shape[1] + 3))
+    return labels, sum(map_threads(label, parts))
 
 
 def seed_of(random_state: Any) -> Any:

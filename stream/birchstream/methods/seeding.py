@@ -10,7 +10,7 @@ from birchstream.nearest import Centres
 from birchstream.settings import Seeding
 
 # k-means++ adds one centre a pass up to this many, and after that a share of those it has.
-_SINGLE_DRAWS = 16
+_SINGLE_DRAWS = 8
 
 
 def seed(entries: Entries, k: int, how: Seeding, random: np.random.Generator) -> Indices:

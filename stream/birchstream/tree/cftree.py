@@ -27,7 +27,7 @@ from birchstream.tree.nodes import bytes_per_entry
 FORMAT_VERSION = 1
 DEFAULT_ENTRIES = 2000
 
-_SMALLEST_BLOCK, _LARGEST_BLOCK = 1024, 65536
+_SMALLEST_BLOCK, _LARGEST_BLOCK, _MOST_BLOCK_VALUES = 1024, 65536, 2**21
 
 
 class _Header(msgspec.Struct):
@@ -63,7 +63,7 @@ class CFTree:
         self.decay = DecaySettings.pick(options)
         self.rows = 0
         """How many rows were inserted."""
-        self._block_limit = _LARGEST_BLOCK // math.isqrt(max(self.n_features // 2, 1))
+        self._block_limit = _largest_block(self.n_features, self.settings.max_entries or DEFAULT_ENTRIES)
         budget = self.settings.max_entries or (MAX_ENTRIES if self.settings.max_bytes else DEFAULT_ENTRIES)
         if self.settings.max_bytes is not None:
             budget = min(budget, self._entries_within(byte_count(self.settings.max_bytes, "max_bytes")))
@@ -242,6 +242,13 @@ class CFTree:
         for name, array in tree._buffers().items():
             array[: tree._waiting] = arrays[name]
         return tree
+
+
+def _largest_block(width: int, entries: int) -> int:
+    """Wide rows go in fewer at a time. But a block's end visits every entry, so it should outnumber them."""
+    return max(
+        _LARGEST_BLOCK // math.isqrt(max(width // 2, 1)), min(4 * entries, _MOST_BLOCK_VALUES // width)
+    )
 
 
 def _remaining(half_lives: Floats) -> Floats:

@@ -149,18 +149,20 @@ def add_entry(tree: Nodes, leaf: int, points: Floats, source: int, weight: float
 @tight_kernel
 def refresh(tree: Nodes) -> None:
     """From the leaves up, make each node above a stale entry the sum of its children again."""
-    for entry in range(tree.tally[ENTRIES]):
-        if tree.stale[entry]:
-            post(tree, entry)
-            tree.stale[entry], tree.stale[tree.capacity + tree.parents[entry]] = False, True
     for level in range(tree.levels[tree.tally[ROOT]] + 1):
         for node in range(tree.tally[NODES]):
+            if tree.levels[node] != level:
+                continue
+            # Node by node, so that its signposts and its children stay in the cache.
             feature = tree.capacity + node
-            if tree.levels[node] == level and tree.stale[feature]:
+            for slot in range(tree.counts[node]):
+                child = signed(tree.children[node, slot])
+                if tree.stale[child]:
+                    post(tree, child)
+                    tree.stale[child], tree.stale[feature] = False, True
+            if tree.stale[feature]:
                 _sum_children(tree, node)
-                tree.stale[feature] = False
-                if tree.parents[feature] >= 0:
-                    tree.stale[tree.capacity + tree.parents[feature]] = True
+    tree.stale[tree.capacity + tree.tally[ROOT]] = False
 
 
 @tight_kernel
@@ -200,7 +202,6 @@ def _sum_children(tree: Nodes, node: int) -> None:
         child = signed(tree.children[node, slot])
         add_point(features, feature, features.means, child, features.weights[child])
         add_deviations(features, feature, features.squared_deviations, child)
-    post(tree, feature)
 
 
 @inline_kernel
@@ -251,6 +252,7 @@ def _split(tree: Nodes, node: int) -> int:
     for half, size in ((node, staying), (sibling, count - staying)):
         _take_first(tree, half, size)
         _sum_children(tree, half)
+        post(tree, tree.capacity + half)
         tree.stale[tree.capacity + half] = True
     return int(parent)
 
