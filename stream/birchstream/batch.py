@@ -153,8 +153,8 @@ def _mark_incomplete(rows: Floats, complete: Mask, skip_missing: bool) -> int:
     for start in range(0, rows.size, 256):
         stop = min(start + 256, rows.size)
         ordinary = 0
-        for place in range(unsigned(start), unsigned(stop)):
-            ordinary += abs(values[place]) <= LARGEST_VALUE
+        for position in range(unsigned(start), unsigned(stop)):
+            ordinary += int(abs(values[position]) <= LARGEST_VALUE)
         if ordinary == stop - start:
             continue
         for position in range(start, stop):

@@ -15,8 +15,6 @@ from birchstream.methods.problem import Entries
 from birchstream.nearest import Centres, Nearest
 
 _MOST_STEPS = 1000
-# Under this many multiply-adds, a whole search is quicker than working out what it could skip.
-_SMALL_SEARCH = 400_000
 
 
 class Lloyd:
@@ -87,10 +85,7 @@ class Lloyd:
     def _reassign(self, moved: Mask) -> float:
         """Bring the assignment up to date after some centres moved. Returns the weight that changed cluster."""
         before = self.labels.copy()
-        if (
-            np.count_nonzero(moved) > 0.6 * len(moved)
-            or self.entries.points.size * len(moved) < _SMALL_SEARCH
-        ):
+        if np.count_nonzero(moved) > 0.6 * len(moved):
             self.found = Centres(self.centres).nearest(self.entries.points)
         else:
             among_moved = Centres(self.centres[moved]).nearest(self.entries.points)
