@@ -1,6 +1,7 @@
 """Inputs of many shapes, and every method, through Python, the command line and HTTP, beside the peers.
 
 Each row names the fastest peer among those whose SSE is at most 1 % above ours, or else the one with the lowest SSE.
+faiss, which trains on a small sample, stands apart.
 Through Python a time is that of `fit_predict`; on the command line, of a whole process from Parquet to labelled
 Parquet; over HTTP, of posting every row and getting the clusters.
 """
@@ -148,17 +149,9 @@ def http_door(rows, k, folder):
 
 def shapes(args):
     doors = {"Python": python_door, "command": command_door, "HTTP": http_door}
+    print("A peer's time over ours (its SSE over ours)\n")
     print_header(
-        "Input",
-        "k",
-        "Door",
-        "Ours, s",
-        "MB",
-        "Peer",
-        "Its s",
-        "Speed ratio",
-        "Its SSE over ours",
-        "Faster, but worse",
+        "Input", "k", "Door", "Ours, s", "MB", "Peer", "Speed ratio", "Faster, but worse", "To faiss"
     )
     for name, (make, k) in INPUTS.items():
         if args.input and not any(part in name for part in args.input):
@@ -167,21 +160,15 @@ def shapes(args):
         for door in args.doors:
             with tempfile.TemporaryDirectory() as folder:
                 (_, seconds, error, memory), *rivals = doors[door](rows, k, folder)
-            peer, theirs, their_error, _ = closest_rival(error, rivals)
-            quality = "" if np.isnan(their_error) else f"{their_error / error:.3f}"
-            worse = ", ".join(f"{r[0]} {r[1]:.2g} s ({r[2] / error:.2f})" for r in rivals if r[1] < theirs)
-            print_row(
-                name,
-                k,
-                door,
-                seconds,
-                memory and round(memory),
-                peer,
-                theirs,
-                theirs / seconds,
-                quality,
-                worse,
-            )
+            cells = {
+                rival: f"{theirs / seconds:.2g}" + ("" if np.isnan(sse) else f" ({sse / error:.3f})")
+                for rival, theirs, sse, _ in rivals
+            }
+            peers = [rival for rival in rivals if rival[0] != "faiss"]
+            peer, theirs, *_ = closest_rival(error, peers)
+            worse = ", ".join(f"{other} {cells[other]}" for other, time, *_ in peers if time < theirs)
+            figures = seconds, memory and round(memory), peer, cells[peer], worse, cells.get("faiss", "")
+            print_row(name, k, door, *figures)
 
 
 def methods(_args):
