@@ -1,6 +1,7 @@
 """The columns that are measured, and their conversion to a `Batch`."""
 
 import difflib
+import operator
 import re
 import unicodedata
 from collections import Counter
@@ -22,6 +23,12 @@ from birchstream.tables.matrix import fill_columns, vector_rows
 from birchstream.tables.options import Mark
 
 _ELEMENT = re.compile(r"(.*)\[(\d{1,9})\]", re.DOTALL)
+# From this many columns, each is so short that Python's time for it outweighs Arrow's slower copy.
+_MANY_COLUMNS = 100
+_TYPE_ID = operator.attrgetter("id")
+_PLAIN_NUMBERS = {
+    pa.type_for_alias(name).id for name in ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "f4", "f8")
+}
 
 
 class Feature(NamedTuple):
@@ -50,8 +57,10 @@ class Selection:
     def named(cls, schema: pa.Schema, names: Sequence[str], weight: str | None = None) -> "Selection":
         """The selection that gives the numbers called `names`, in that order."""
         features = features_named(ColumnNames(schema.names), names)
+        kinds = dict(zip(schema.names, schema.types, strict=True))
         for column, width in features:
-            kind = schema.field(column).type
+            if (kind := kinds[column]).id in _PLAIN_NUMBERS and not width:
+                continue
             require_numbers(column, kind)
             if is_vector(kind) != bool(width):
                 wanted, found = ("lists", "single numbers") if width else ("single numbers", "lists")
@@ -172,6 +181,10 @@ def _matrix(
 ) -> Any:
     if len(features) == 1 and features[0].width:
         return _vectors(records, features[0].column, width, first_row)
+    if width == len(features) >= _MANY_COLUMNS and isinstance(records, pa.RecordBatch) and len(records):
+        chosen = records.select([feature.column for feature in features])
+        if _PLAIN_NUMBERS.issuperset(map(_TYPE_ID, chosen.schema.types)):
+            return chosen.to_tensor(null_to_nan=True).to_numpy()
     rows: Floats = np.empty((records.num_rows, width))
     places, columns, place = [], [], 0
     for name, length in features:
