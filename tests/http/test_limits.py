@@ -65,6 +65,20 @@ def test_columns_streams_k_and_entries_are_limited(http, stream):
     assert "2" in problem(http.post(f"{stream}/points", json=[[0]]), 422)
 
 
+def test_a_cut_cannot_pass_the_limit_on_clusters(http, stream):
+    post(http, stream, np.arange(30.0)[:, None])
+    for cut in (
+        {"method": "hierarchical", "distance_threshold": 0},
+        {"method": "bisecting", "max_sse": 0},
+        {"method": "dbscan", "eps": 0.1, "min_samples": 1},
+    ):
+        assert "30 clusters" in problem(http.get(f"{stream}/clusters", params=cut), 422)
+    answer(http.put(stream, json=cut))
+    assert "limit is 20" in problem(http.get(f"{stream}/clusters"), 422)
+    answer(http.put(stream, json={"eps": 2}))
+    assert answer(http.get(f"{stream}/clusters"))["k"] == 1
+
+
 def test_bodies_in_progress_are_limited_together(server, http, stream):
     body = {"content": arrow_body(np.ones((90_000, 1))), "headers": {"Content-Type": ARROW}}
     with socket.create_connection(("127.0.0.1", server.port)) as unfinished:

@@ -9,9 +9,10 @@ import numpy as np
 
 from birchstream.arrays import NOISE, Indices, Mask
 from birchstream.batch import Batch
+from birchstream.live.admission import in_order, usable_features
 from birchstream.live.errors import ConflictError
 from birchstream.live.records import Prediction
-from birchstream.live.state import Tally, in_order, usable_features
+from birchstream.live.state import Tally
 from birchstream.methods.clustering import Clustering
 from birchstream.methods.describe import describe
 from birchstream.methods.outliers import OutlierTest

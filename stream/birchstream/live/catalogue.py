@@ -15,6 +15,8 @@ from typing import Self
 from birchstream.batch import Batch
 from birchstream.errors import LimitError
 from birchstream.live import disk
+from birchstream.live.admission import Group, Post
+from birchstream.live.body import budget_for
 from birchstream.live.errors import (
     ClosedError,
     ConflictError,
@@ -27,7 +29,7 @@ from birchstream.live.journal import Journal
 from birchstream.live.options import NAME_PATTERN, Limits, StreamSettings, check_name
 from birchstream.live.records import Receipt, StreamInfo
 from birchstream.live.refresher import Refresher
-from birchstream.live.state import State, Tally, budget_for, unscaled_space, usable_features, with_columns_of
+from birchstream.live.state import State, Tally
 from birchstream.live.store import Store
 from birchstream.live.stream import Options, Shared, Stream
 from birchstream.live.writer import WriterPool
@@ -111,9 +113,7 @@ class Catalogue:
     ) -> Receipt:
         """`Stream.append`, on a new stream if need be. Rows that are refused leave none behind."""
         if not self.find(name):
-            settings = with_columns_of(StreamSettings(), batch, columns)
-            budget_for(settings, self.limits)
-            usable_features(batch, unscaled_space(settings))
+            Group(State(), self.limits).admit(Post(batch, columns))
         return self._find_or_create(name, {})[0].append(batch, columns, key)
 
     def merge(self, name: str, model: Model, key: str | None = None) -> Receipt:

@@ -61,3 +61,16 @@ def storage_errors(action: str) -> Iterator[None]:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise DiskFullError(f"Could not {action}: the disk is full ({error.strerror}).") from error
         raise StorageError(f"Could not {action}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def reading(name: str, file: str) -> Iterator[None]:
+    """Report a failure to read a stream's file as damage."""
+    try:
+        yield
+    except Exception as error:  # Whatever is wrong with one stream, the others must still open.
+        why = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
+        raise DamagedStreamError(
+            f"Stream {name!r} is damaged, in streams/{name}/{file}: {why}. Its files are left as they are. "
+            "Restore them from a backup and restart, or delete the stream."
+        ) from error

@@ -30,7 +30,7 @@ class Limits(Settings, frozen=True, kw_only=True):
 
     max_streams: Annotated[Count, Doc("most streams", "limits")] = 1000
     max_columns: Annotated[Count, Doc("most columns in a stream", "limits")] = 4096
-    k_limit: Annotated[Count, Doc("the largest k that a stream or a query may ask for", "limits")] = 1000
+    k_limit: Annotated[Count, Doc("most clusters of a stream or a query", "limits")] = 1000
     entry_limit: Annotated[Count, Doc("the largest max_entries of a stream", "limits")] = 100_000
     max_stream_bytes: Annotated[Size, Doc("most memory for one stream's tree", "limits")] = "256MiB"
     max_queued_bytes: Annotated[Size, Doc("most rows, in bytes, waiting to be written", "limits")] = "256MiB"
@@ -52,6 +52,14 @@ class Limits(Settings, frozen=True, kw_only=True):
         for name, count in asked.items():
             if count > self.k_limit:
                 raise LimitError(f"{name} is {count:,}, but the limit is {self.k_limit:,}.")
+
+    def check_found(self, clusters: int) -> None:
+        """A cut or a radius can give any number of clusters, and tracking takes memory for each pair."""
+        if clusters > self.k_limit:
+            raise LimitError(
+                f"These options give {clusters:,} clusters, but the limit is {self.k_limit:,}. "
+                "Set k, or raise eps, distance_threshold or max_sse."
+            )
 
 
 class StreamSettings(msgspec.Struct, frozen=True):

@@ -9,21 +9,19 @@ import msgspec
 import numpy as np
 
 from birchstream.arrays import Floats, frozen
-from birchstream.batch import Batch, validate
-from birchstream.errors import InputError, LimitError
+from birchstream.batch import Batch
+from birchstream.live.body import Body, budget_for, unscaled_space
 from birchstream.live.errors import ConflictError
 from birchstream.live.frames import Part
 from birchstream.live.keys import STORED_USE, KeyUse, KeyWindow
 from birchstream.live.options import Limits, StreamSettings
-from birchstream.live.scaler import FIRST_REVIEW, Scaler
-from birchstream.settings import TreeSettings, byte_count
+from birchstream.live.scaler import Scaler
+from birchstream.settings import TreeSettings
 from birchstream.space import Space
 from birchstream.summary import Summary
 from birchstream.tree.cftree import CFTree
-from birchstream.tree.nodes import bytes_per_entry
 
 MAX_CURSORS = 1000
-_MAX_COLUMN_NAME = 256
 
 
 class Tally(msgspec.Struct, frozen=True):
@@ -91,7 +89,7 @@ class _Head(msgspec.Struct):
 class State:
     tally: Tally = field(default_factory=Tally)
     keys: KeyWindow = field(default_factory=KeyWindow)
-    body: "Body | None" = None
+    body: Body | None = None
     """None until the first rows."""
 
     def apply(self, record: Record) -> Callable[[], None]:
@@ -100,7 +98,7 @@ class State:
         if note.columns is not None and note.budget is not None:
             settings = tally.settings.updated({"columns": note.columns})
             tally = msgspec.structs.replace(tally, settings=settings, budget=note.budget)
-        self.body = self.body or Body.empty(tally)
+        self.body = self.body or Body.empty(tally.settings, tally.budget)
         self.keys.add(record.keys)
         self.tally = msgspec.structs.replace(
             tally,
@@ -111,7 +109,7 @@ class State:
             age=_age(tally, len(record.batch), note.time),
             cursors=_moved(tally.cursors, note.cursors),
         )
-        return partial(self.body.insert, record.batch, tally.settings, self.tally.time)
+        return partial(self.body.insert, record.batch, tally.settings.scale, self.tally.time)
 
     def configured(self, options: Mapping[str, Any], limits: Limits) -> "State":
         """The state under new settings. This one is left as it was."""
@@ -133,7 +131,9 @@ class State:
         changed = msgspec.structs.replace(tally, settings=new, budget=budget)
         if changed == tally:
             return self
-        body = self.body and self.body.reshaped(tally, changed)
+        body = self.body and self.body.reshaped(new, budget, tally.time)
+        if body and body.scaler.last_review and new.scale != old.scale:
+            body.rescale(new.scale)
         return State(msgspec.structs.replace(changed, version=tally.version + 1), self.keys, body)
 
     def merged(self, other: Snapshot, limits: Limits, now: float) -> "State":
@@ -158,8 +158,8 @@ class State:
         if self.body is None:
             settings = tally.settings.updated({"columns": columns})
             tally = msgspec.structs.replace(tally, settings=settings, budget=budget_for(settings, limits))
-        body = self.body.copy() if self.body else Body.empty(tally)
-        body.merge(summary, other.tally.rows, tally.settings, max(now, tally.time))
+        body = self.body.copy() if self.body else Body.empty(tally.settings, tally.budget)
+        body.merge(summary, other.tally.rows, tally.settings.scale, max(now, tally.time))
         tally = msgspec.structs.replace(
             tally,
             version=tally.version + 1,
@@ -169,6 +169,10 @@ class State:
             age=_age(tally, 0, now),
         )
         return State(tally, self.keys.compacted(limits.key_window), body)
+
+    def snapshot(self) -> Snapshot | None:
+        """None if there are no rows."""
+        return Snapshot(self.tally, *self.body.summary(self.tally.settings.scale)) if self.body else None
 
     def compacted(self, limits: Limits) -> "State":
         """The same state, ready for `to_parts`."""
@@ -191,130 +195,6 @@ class State:
             space = replace(unscaled_space(head.tally.settings), multipliers=frozen(tree.multipliers))
             state.body = Body(tree, scaler, space)
         return state
-
-
-@dataclass
-class Body:
-    """The tree, and the scale that it measures under."""
-
-    tree: CFTree
-    scaler: Scaler
-    space: Space
-
-    @classmethod
-    def empty(cls, tally: Tally) -> Self:
-        space = unscaled_space(tally.settings)
-        tree = CFTree(space.n_features, **tally.budget.to_dict(), **tally.settings.decay.to_dict())
-        return cls(tree, Scaler(np.empty((0, space.n_features + 1))), space)
-
-    def copy(self) -> "Body":
-        return Body(self.tree.copy(), self.scaler.copy(), self.space)
-
-    def insert(self, batch: Batch, settings: StreamSettings, now: float, *, into_tree: bool = True) -> None:
-        start = 0
-        while start < len(batch):
-            rows = slice(start, start + self.scaler.rows_to_review)
-            part = Batch(batch.rows[rows], None if batch.weights is None else batch.weights[rows])
-            if into_tree:
-                self.tree.insert(part, now=now)
-            self.scaler.observe(part)
-            if not self.scaler.rows_to_review:
-                self._use(self.scaler.review(self.space, settings.scale))
-            start += len(part)
-
-    def merge(self, summary: Summary, rows: int, settings: StreamSettings, now: float) -> None:
-        self.insert(_likely_rows(summary, min(rows, 8 * FIRST_REVIEW)), settings, now, into_tree=False)
-        self._add_entries(summary, now)
-
-    def reshaped(self, before: Tally, after: Tally) -> "Body":
-        body = self.copy()
-        if (before.budget, before.settings.decay) != (after.budget, after.settings.decay):
-            body = Body(Body.empty(after).tree, body.scaler, self.space)
-            body.tree.rescale(self.space.multipliers)
-            body._add_entries(self.tree.summary(), before.time)
-        if before.settings.scale != after.settings.scale and self.scaler.last_review:
-            body._use(self.scaler.choose(self.space, after.settings.scale))
-        return body
-
-    def into_snapshot(self, tally: Tally) -> Snapshot:
-        """This may rescale the tree, so it is for a copy."""
-        if not self.scaler.last_review:
-            self._use(self.scaler.choose(self.space, tally.settings.scale))
-        return Snapshot(tally, self.tree.summary(), self.space)
-
-    def _use(self, space: Space) -> None:
-        if not np.array_equal(space.multipliers, self.space.multipliers):
-            self.tree.rescale(space.multipliers)
-            self.space = space
-
-    def _add_entries(self, summary: Summary, now: float) -> None:
-        if self.tree.decay.half_life_seconds:
-            # A row of no weight brings the tree's clock up to date.
-            self.tree.insert(np.zeros((1, self.tree.n_features)), [0.0], now=now)
-        self.tree.merge(summary)
-
-
-def unscaled_space(settings: StreamSettings) -> Space:
-    return Space.unscaled(settings.features.columns or (), settings.features.metric)
-
-
-def in_order(batch: Batch, names: Sequence[str] | None, columns: tuple[str, ...]) -> Batch:
-    """A batch whose columns are `names`, or unnamed, with the stream's `columns`."""
-    if names is None or tuple(names) == columns:
-        if batch.rows.shape[1] != len(columns):
-            raise InputError(f"Rows must have {len(columns)} columns, not {batch.rows.shape[1]}.")
-        return batch
-    places = {name: place for place, name in enumerate(names)}
-    for name in columns:
-        if name not in places:
-            raise InputError(f"The rows lack the stream's column {name!r:.80}.")
-    return replace(batch, rows=frozen(batch.rows[:, [places[name] for name in columns]]))
-
-
-def with_columns_of(settings: StreamSettings, batch: Batch, names: Sequence[str] | None) -> StreamSettings:
-    """Settings that name the columns: if these do not, then those of the stream's first rows."""
-    if settings.features.columns is not None:
-        return settings
-    return settings.updated({"columns": names or [f"x{place}" for place in range(batch.rows.shape[1])]})
-
-
-def usable_features(batch: Batch, space: Space) -> Batch:
-    features = space.embed(batch)
-    if not len(features):
-        why = "has a null, NaN or infinity" + (", or is all zeros" if space.metric == "cosine" else "")
-        raise InputError("There is no usable row" + (f": each one {why}." if features.skipped else "."))
-    return features
-
-
-def budget_for(settings: StreamSettings, limits: Limits, at_least: int = 0) -> TreeSettings:
-    """The tree's settings with a budget. Past the limits, a given one is refused and a default is cut."""
-    tree, columns, init = settings.tree, settings.features.columns or (), settings.method.init
-    if len(columns) > limits.max_columns:
-        raise LimitError(f"There are {len(columns):,} columns, but the limit is {limits.max_columns:,}.")
-    if any(len(name) > _MAX_COLUMN_NAME for name in columns):
-        raise LimitError(f"A column's name may have at most {_MAX_COLUMN_NAME} characters.")
-    width = unscaled_space(settings).n_features if columns else 1
-    if columns and not isinstance(init, str):
-        unscaled_space(settings).embed(validate(init, columns=columns, skip_missing=False))
-    room = byte_count(limits.max_stream_bytes, "max_stream_bytes")
-    each = bytes_per_entry(width, tree.branching_factor, tree.leaf_capacity)
-    most = max(2, min(limits.entry_limit, int(room / each)))
-    if tree.max_bytes is not None and byte_count(tree.max_bytes, "max_bytes") > room:
-        raise LimitError(f"max_bytes is {tree.max_bytes}, but the limit is {limits.max_stream_bytes}.")
-    if (tree.max_entries or 0) > most:
-        raise LimitError(f"max_entries is {tree.max_entries:,}, but this stream's limit is {most:,}.")
-    wanted = max(tree.sized_for(settings.method).max_entries or most, at_least)
-    budget = msgspec.structs.replace(tree, max_entries=min(wanted, most))
-    if tree.max_bytes is not None:
-        CFTree(width, **budget.to_dict())  # It may be too small, and that must show before rows are logged.
-    return budget
-
-
-def _likely_rows(summary: Summary, count: int) -> Batch:
-    """Rows like those that a summary was made from, to choose a scale by."""
-    random, covered = np.random.default_rng(0), np.cumsum(summary.weights)
-    drawn = summary[random.permutation(covered.searchsorted((np.arange(count) + 0.5) / count * covered[-1]))]
-    return Batch(frozen(drawn.means + drawn.spreads * random.standard_normal(drawn.means.shape)))
 
 
 def _age(tally: Tally, rows: int, now: float) -> float:

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 from birchstream.batch import Batch
 from birchstream.errors import BirchstreamError
+from birchstream.live.admission import Post
 from birchstream.live.answer import Answer
 from birchstream.live.errors import BusyError, ClosedError, StorageError, UnknownStreamError
 from birchstream.live.journal import Journal
-from birchstream.live.ledger import Ledger, Post
+from birchstream.live.ledger import Ledger
 from birchstream.live.options import Limits
 from birchstream.live.records import EventPage, History, Prediction, Receipt, StreamInfo
 from birchstream.live.state import Snapshot, Tally
@@ -67,7 +68,7 @@ class Stream:
         self._shared = shared
         self._ledger = Ledger.recover(Store(folder, self.name), shared.limits, shared.clock)
         self._journal = Journal(folder, self.name)
-        self._tracker = Tracker(self._journal, self.name, shared.clock)
+        self._tracker = Tracker(self._journal, self.name, shared.limits, shared.clock)
         self._writer = Writer(self._ledger, shared.writers)
         self._own = _Question()
         self._others: OrderedDict[MethodSettings, _Question] = OrderedDict()
@@ -132,7 +133,8 @@ class Stream:
         self._writer.run(lambda: self._ledger.configure(options))
 
     def merge(self, model: Model, key: str | None = None) -> Receipt:
-        other = snapshot_of(model)
+        tally = Tally(rows=model.rows, skipped_rows=model.skipped_rows)
+        other = Snapshot(tally, model.clustering.summary, model.clustering.space)
         return self._writer.run(lambda: self._ledger.merge(other, key), 2 * other.summary.means.nbytes)
 
     def cached(self, options: Options | None = None, max_age: float = 0.0) -> Result | None:
@@ -228,13 +230,8 @@ class Stream:
             space = snapshot.space
             if method.method == "dbscan" and snapshot.tally.settings.features.scale == "auto":
                 space = Space.unscaled(space.columns, space.metric)  # eps is in the data's units.
-            answer = Answer.of(snapshot.tally, cluster_summary(snapshot.summary, space, method, previous))
+            clustering = cluster_summary(snapshot.summary, space, method, previous)
+            self._shared.limits.check_found(clustering.k)
+            answer = Answer.of(snapshot.tally, clustering)
         question.latest = answer, taken
         return answer
-
-
-def snapshot_of(model: Model) -> Snapshot:
-    clustering = model.clustering
-    return Snapshot(
-        Tally(rows=model.rows, skipped_rows=model.skipped_rows), clustering.summary, clustering.space
-    )

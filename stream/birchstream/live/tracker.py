@@ -10,9 +10,9 @@ import numpy as np
 
 from birchstream.arrays import Labels, frozen
 from birchstream.live.answer import Answer
-from birchstream.live.errors import StorageError
+from birchstream.live.errors import StorageError, reading
 from birchstream.live.journal import JOURNAL, MAX_EVENTS, NEXT_ID, Journal
-from birchstream.live.ledger import reading
+from birchstream.live.options import Limits
 from birchstream.live.records import Event, HistoryPoint
 from birchstream.live.roster import Roster
 from birchstream.live.state import Snapshot
@@ -31,8 +31,8 @@ _CARRIED_OVER = (
 class Tracker:
     """One thread at a time may refresh."""
 
-    def __init__(self, journal: Journal, name: str, clock: Callable[[], float]) -> None:
-        self._journal, self._clock = journal, clock
+    def __init__(self, journal: Journal, name: str, limits: Limits, clock: Callable[[], float]) -> None:
+        self._journal, self._limits, self._clock = journal, limits, clock
         with reading(name, JOURNAL):
             parts, self.event_version = journal.read()
             roster = Roster.from_parts(parts) if parts else Roster.empty()
@@ -52,7 +52,7 @@ class Tracker:
         if not (summary.set_aside | faded).all():
             snapshot = snapshot._replace(summary=replace(summary, set_aside=summary.set_aside | faded))
         previous = previous or _as_remembered(self._roster, snapshot)
-        clustering, (roster, ids, changes) = _follow(snapshot, roster, homes, previous)
+        clustering, (roster, ids, changes) = _follow(snapshot, roster, homes, previous, self._limits)
         answer = Answer.of(snapshot.tally, clustering, ids)
 
         # After a restart a version can be refreshed again, and readers may already have paged past it.
@@ -102,7 +102,7 @@ def _as_remembered(roster: Roster, snapshot: Snapshot) -> Clustering | None:
 
 
 def _follow(
-    snapshot: Snapshot, roster: Roster, homes: Labels, previous: Clustering | None
+    snapshot: Snapshot, roster: Roster, homes: Labels, previous: Clustering | None, limits: Limits
 ) -> tuple[Clustering, Succession]:
     """The method's answer, unless that changes ids for no real gain.
 
@@ -111,6 +111,7 @@ def _follow(
     summary, space, settings = snapshot.summary, snapshot.space, snapshot.tally.settings.method
     previous = previous if previous and previous.settings == settings else None
     best = cluster_summary(summary, space, settings, previous)
+    limits.check_found(best.k)
     succession = succeed(roster, homes, best)
     if not (succession.changes and previous and previous.k == best.k and _seeks_least_error(settings)):
         return best, succession

@@ -14,8 +14,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
 from birchstream.errors import BirchstreamError
-from birchstream.live.errors import BusyError
-from birchstream.live.ledger import Ledger, Post
+from birchstream.live.admission import Post
+from birchstream.live.errors import BusyError, DamagedStreamError
+from birchstream.live.ledger import Ledger
 from birchstream.live.options import Limits
 from birchstream.live.records import Receipt
 from birchstream.settings import byte_count
@@ -116,6 +117,9 @@ class Writer:
                 self._is_scheduled = bool(self._queue)
                 if self._is_scheduled:
                     self._pool.threads.submit(self._take_turn)
+        # With the answers sent and the turn passed on, this runs while the next record is read and synced.
+        with contextlib.suppress(DamagedStreamError):
+            self._ledger.catch_up()
 
     def _next_group(self) -> list[_Task]:
         """Posts that follow one another, or else one other change."""
