@@ -1,5 +1,7 @@
 """A client for the service. Rows travel as Arrow, and a retried post counts once."""
 
+import json
+import os
 import random
 import time
 import uuid
@@ -20,6 +22,7 @@ from birchstream_api.http.options import environment_token
 from birchstream_api.replies import Job, Problem, StreamList
 
 Reply = TypeVar("Reply")
+Location = str | os.PathLike[str]
 
 _ARROW = {"Content-Type": "application/vnd.apache.arrow.stream"}
 
@@ -60,7 +63,7 @@ class Client:
 
     def configure(self, stream: str, **settings: Any) -> StreamInfo:
         """Create a stream, or change its settings."""
-        return _decode(self._call("PUT", _path(stream), json=settings), StreamInfo)
+        return _decode(self._call("PUT", _path(stream), content=_json(settings)), StreamInfo)
 
     def add(self, stream: str, rows: Any, *, key: str | None = None) -> Receipt:
         """Add rows; on return they are on disk. Give a `key` to make your own repeats count once too."""
@@ -95,9 +98,10 @@ class Client:
     def delete(self, stream: str) -> None:
         self._call("DELETE", _path(stream))
 
-    def submit(self, input: str | Sequence[str], **options: Any) -> Job:
+    def submit(self, input: Location | Sequence[Location], **options: Any) -> Job:
         """Start a job on files under the server's `--files`."""
-        return _decode(self._call("POST", "/jobs", _idempotent(None), json={"input": input, **options}), Job)
+        body = _json({"input": input, **options})
+        return _decode(self._call("POST", "/jobs", _idempotent(None), content=body), Job)
 
     def job(self, job_id: str) -> Job:
         return _decode(self._call("GET", f"/jobs/{quote(job_id, safe='')}"), Job)
@@ -171,9 +175,22 @@ def _idempotent(key: str | None) -> dict[str, str]:
     return {"Idempotency-Key": key or uuid.uuid4().hex}
 
 
+def _json(options: Any) -> bytes:
+    """Options may hold paths, and NumPy's numbers and arrays."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if not hasattr(value, "tolist"):
+            raise InputError(f"{value!r:.60} cannot be the value of an option.")
+        return value.tolist()
+
+    return json.dumps(options, default=plain).encode()
+
+
 def _query(options: Mapping[str, Any]) -> dict[str, str]:
     return {
-        name: value if isinstance(value, str) else msgspec.json.encode(np.asarray(value).tolist()).decode()
+        name: value if isinstance(value, str) else _json(value).decode()
         for name, value in options.items()
         if value is not None
     }
@@ -202,4 +219,8 @@ def _table(rows: Any) -> pa.Table:
     values = np.asarray(rows)
     if values.ndim != 2:
         raise ValueError(f"their shape is {values.shape}")
+    if values.dtype.kind not in "biufO":
+        raise TypeError(f"found {values.dtype.name}")
+    if values.dtype != np.float32:
+        values = np.asarray(values, np.float64)
     return pa.table({"points": pa.FixedSizeListArray.from_arrays(pa.array(values.ravel()), values.shape[1])})

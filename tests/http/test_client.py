@@ -26,10 +26,11 @@ def send(server, *arguments, text=None):
 
 
 def test_rows_of_every_kind(client, name):
-    client.configure(name, columns=["x", "y"], k=1)
+    client.configure(name, columns=np.array(["x", "y"]), k=np.int64(1))
     columns = {"y": [2, 4], "x": [1.0, 3.0]}
     kinds = [
         np.asfortranarray([[1, 2], [3, 4]], np.float32),
+        np.array([[1, 2], [3, 4]], ">f8"),
         [[1, 2], [3, 4]],
         [{"x": 1, "y": 2}, {"y": 4, "x": 3}],
         columns,
@@ -41,6 +42,8 @@ def test_rows_of_every_kind(client, name):
     assert client.clusters(name).clusters[0].center == pytest.approx([2, 3])
     with pytest.raises(InputError, match="shape"):
         client.add(name, [1, 2])
+    with pytest.raises(InputError, match="numbers"):
+        client.add(name, [["1", "2"]])
 
 
 def test_the_calls_on_a_stream(client, name):

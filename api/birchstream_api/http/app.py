@@ -17,7 +17,7 @@ from birchstream_api.http.openapi import complete_schema, operation
 from birchstream_api.http.problems import handle_failure
 from birchstream_api.http.service import Service, json_response, service_of
 from birchstream_api.replies import Health
-from birchstream_api.web.pages import add_pages
+from birchstream_api.web import pages
 
 VERSION = version("birchstream")
 
@@ -37,10 +37,9 @@ def create_app(service: Service) -> ASGIApp:
         exception_handlers=dict.fromkeys((BirchstreamError, HTTPException, Exception), handle_failure),
     )
     app.state.metrics = Metrics(service)
-    for module in (point_routes, stream_routes, change_routes, job_routes):
+    for module in (point_routes, stream_routes, change_routes, job_routes, pages):
         app.include_router(module.router)
     app.include_router(router)
-    add_pages(app)
     complete_schema(app)
     return Gate(app, service, app.state.metrics)
 

@@ -70,6 +70,7 @@ async def get_job(request: Request, id: JobId) -> Response:
 @router.delete("/jobs/{id}", **operation(Job, examples.JOB, failures=[404, 503, 507]))
 async def cancel_job(request: Request, id: JobId) -> Response:
     """Cancel a job. One that has ended stays as it is."""
+    query_of(request)
     return json_response(await service_of(request).storage.run(_jobs(request).cancel, id))
 
 

@@ -48,5 +48,6 @@ def query_of(request: Request, *groups: type[Settings]) -> dict[str, Any]:
 
 
 def header_of(request: Request, name: bytes) -> str | None:
+    """An empty header counts as none: as an idempotency key, it would make equal posts into one."""
     value: bytes | None = request.scope["header_map"].get(name)
-    return None if value is None else value.decode("latin-1")
+    return value.decode("latin-1") if value else None

@@ -20,7 +20,7 @@ from birchstream.tables import warmup as table_warmup
 from birchstream_api.http.app import create_app
 from birchstream_api.http.guards import Guard, is_loopback
 from birchstream_api.http.options import TOKEN_VARIABLE, ServerSettings
-from birchstream_api.http.protocol import GatheringProtocol
+from birchstream_api.http.protocol import Protocol
 from birchstream_api.http.service import Service, open_service
 from birchstream_api.web.demo import feed_demo
 
@@ -36,7 +36,7 @@ class _Server(uvicorn.Server):
             workers=1,
             lifespan="off",
             ws="none",
-            http=GatheringProtocol,
+            http=Protocol,
             log_config=None,
             access_log=settings.access_log,
             proxy_headers=False,

@@ -64,6 +64,7 @@ async def get_stream(request: Request, name: StreamName) -> Response:
 async def delete_stream(request: Request, name: StreamName) -> Response:
     """Remove a stream and its files, even if it is damaged."""
     service = service_of(request)
+    query_of(request)
     await service.storage.run(service.catalogue.delete, name)
     return Response(status_code=204)
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, FastAPI
+from fastapi import APIRouter
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -29,10 +29,6 @@ router = APIRouter(include_in_schema=False)
 class Axes(Settings, frozen=True, kw_only=True):
     x: Annotated[Whole, Doc("the position of the column that runs across the map")] = 0
     y: Annotated[Whole, Doc("the position of the column that runs up the map")] = 1
-
-
-def add_pages(app: FastAPI) -> None:
-    app.include_router(router)
 
 
 @router.get("/")
