@@ -1,4 +1,6 @@
 import os
+import signal
+from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -9,10 +11,24 @@ from pyarrow import fs
 
 from birchstream.files.options import JOB_GROUPS, PATH_OPTIONS
 from birchstream.files.pipeline import cluster_files
+from birchstream.live.errors import ConflictError
 from birchstream_api.http.confinement import confinement_to
+from birchstream_api.http.job_drafts import Drafts
 from birchstream_api.http.problems import HttpError
+from birchstream_api.replies import Job
 from tests.http.calls import answer, finished, post, problem, three_blobs
 from tests.server import Server, wait_until
+
+# Run by the server at its start: it is killed just before the first rename to a path that matches.
+KILL_AT_RENAME = """
+import os, pathlib, signal, sys
+
+def hook(event, arguments):
+    if event == "os.rename" and pathlib.Path(arguments[1]).match(os.environ["KILL_AT"]):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+sys.addaudithook(hook)
+"""
 
 
 def write_points(path, count=600, seed=0):
@@ -50,6 +66,8 @@ def test_bad_jobs_are_refused_or_fail_with_the_cause(http, files, name):
     assert "output" in problem(http.post("/jobs", json=good | {"stream": "a", "output": "a.csv"}), 422)
     assert "limit" in problem(http.post("/jobs", json=good | {"max_entries": 10**7}), 422)
     problem(http.get("/jobs/unknown"), 404)
+    assert f"{files}/a.xyz must" in finished(http, submit(http, **good, output="a.xyz"))["error"]
+    assert "an input" in finished(http, submit(http, **good, output=good["input"], force=True))["error"]
     failed = finished(http, submit(http, **good, columns=["z"]))
     assert failed["state"] == "failed" and "'z'" in failed["error"]
 
@@ -177,6 +195,49 @@ def test_jobs_outlive_kills_and_can_be_cancelled(tmp_path):
         assert finished(http, endless)["state"] == finished(http, waiting)["state"] == "cancelled"
         assert finished(http, done) == done
         assert sorted(path.name for path in files.iterdir()) == ["large.parquet", "small.parquet"]
+
+
+@pytest.mark.parametrize("moment", [".birchstream-*/b.csv", "files/b.csv", "files/model.parquet"])
+def test_a_job_that_is_killed_among_its_outputs_ends_well_and_leaves_nothing(tmp_path, moment):
+    files, temporary = tmp_path / "files", tmp_path / "temporary"
+    for folder in (files, temporary):
+        folder.mkdir()
+    np.savetxt(files / "a.csv", three_blobs(), delimiter=",")
+    (tmp_path / "sitecustomize.py").write_text(KILL_AT_RENAME)
+    path = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
+    variables = {"PYTHONPATH": path, "KILL_AT": moment, "TMPDIR": temporary}
+    with Server(tmp_path, "--files", files, env=variables) as server:
+        job = submit(server.http, input="*.csv", output="b.csv", model="model.parquet", k=3)
+        assert server.process.wait(600) == -signal.SIGKILL
+        server.env["KILL_AT"] = "never"
+        job = finished(server.start().http, job)
+    assert (job["state"], job["crashes"]) == ("done", 1), job["error"]
+    assert job["result"]["rows"] == len((files / "b.csv").read_text().splitlines()) - 1 == 600
+    assert sorted(path.name for path in files.iterdir()) == ["a.csv", "b.csv", "model.parquet"]
+    assert list(temporary.iterdir()) == []
+
+
+def test_a_file_that_appears_during_a_job_is_not_replaced(tmp_path):
+    target = tmp_path / "b.csv"
+    drafts = Drafts(Job(id="a", input=[], options={}, created=0), {"output": str(target)}, force=False)
+    Path(drafts.create()["output"]).write_text("ours")
+    target.write_text("theirs")
+    with pytest.raises(ConflictError, match="appeared"):
+        drafts.publish()
+    drafts.discard()
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["theirs"]
+
+
+def test_a_job_keeps_to_the_entry_limit_and_can_write_parts(tmp_path):
+    write_points(tmp_path / "files" / "a.parquet")
+    with Server(
+        tmp_path, "--files", tmp_path / "files", "--entry-limit", 100, "--scheduler", "local"
+    ) as server:
+        job = submit(server.http, input="a.parquet", output="parts/", k=3, max_bytes="1GB")
+        job = finished(server.http, job)
+    assert job["state"] == "done", job["error"]
+    assert job["result"]["entries"] <= 100
+    assert len(pq.read_table(tmp_path / "files" / "parts")) == 600
 
 
 def test_a_feed_stops_if_its_input_changed_during_a_restart(tmp_path):

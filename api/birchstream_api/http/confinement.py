@@ -37,7 +37,8 @@ class Folder:
         return [self._input(name) for name in names]
 
     def output(self, name: str) -> str:
-        return str(self._inside(self._root / name, name))
+        # A last slash asks dask for a folder of parts.
+        return str(self._inside(self._root / name, name)) + ("/" if name.endswith("/") else "")
 
     def _input(self, name: str) -> str:
         path = self._root / name

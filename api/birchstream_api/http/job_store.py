@@ -15,6 +15,8 @@ from birchstream_api.replies import Job
 
 FORMAT_VERSION = 1
 
+_result: msgspec.json.Decoder[Result | None] = msgspec.json.Decoder(Result | None)
+
 
 class JobStore:
     """Results can be large, so they are stored beside the records and read only when asked for."""
@@ -49,7 +51,7 @@ class JobStore:
     def result(self, job: Job) -> Result | None:
         with self._translated():
             row = self._database.execute("SELECT result FROM jobs WHERE id = ?", [job.id]).fetchone()
-            return msgspec.json.decode(row[0], type=Result) if row else None
+            return _result.decode(row[0]) if row else None
 
     def save(self, job: Job, result: Result | None = None) -> None:
         with self._translated():

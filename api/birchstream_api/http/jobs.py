@@ -1,5 +1,6 @@
 """The queue of jobs. They run one at a time, since each can use every core."""
 
+import contextlib
 import hashlib
 import logging
 import threading
@@ -11,7 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from birchstream.errors import BirchstreamError, CancelledError, InputError
-from birchstream.live.errors import ClosedError, KeyReuseError
+from birchstream.live.errors import ClosedError, KeyReuseError, StorageError
 from birchstream.result import Result
 from birchstream_api.http.job_store import JobStore
 from birchstream_api.http.job_work import JobWork
@@ -91,7 +92,7 @@ class Jobs:
             for job in self.all():
                 if job.state == "running":
                     self._settle(job.id, "cancelled" if job.cancel_requested else "queued")
-        self._store.close()
+            self._store.close()
 
     def _find(self, job_id: str) -> Job:
         if job := self._jobs.get(job_id):
@@ -105,7 +106,9 @@ class Jobs:
 
     def _recover(self, job: Job) -> None:
         self._jobs[job.id] = job = replace(job, crashes=job.crashes + 1)
-        if job.cancel_requested:
+        if result := self._store.result(job):
+            self._finish(job, result)
+        elif job.cancel_requested:
             self._settle(job.id, "cancelled")
         elif job.stream is None and job.crashes >= MOST_CRASHES:
             self._settle(job.id, "failed", error=f"The server died {job.crashes} times while this job ran.")
@@ -120,7 +123,7 @@ class Jobs:
                     return
                 self._jobs[job.id] = replace(job, state="running", started=time.time())
             try:
-                self._settle(job.id, "done", result=self._run(job))
+                self._finish(job, self._run(job))
             except (CancelledError, ClosedError):
                 self._settle(job.id, "cancelled" if self._jobs[job.id].cancel_requested else "queued")
             except (BirchstreamError, OSError) as error:
@@ -148,10 +151,24 @@ class Jobs:
         report("starting", 0, None)
         return self._work.run(job, report)
 
+    def _finish(self, job: Job, result: Result) -> None:
+        """The result is stored before any file is put in place, so a restart can complete the job."""
+        with self._changed:
+            try:
+                with contextlib.suppress(StorageError):
+                    self._store.save(self._jobs[job.id], result)
+                self._work.drafts(job).publish()
+            except (BirchstreamError, OSError) as error:
+                self._settle(job.id, "failed", error=str(error))
+            else:
+                self._settle(job.id, "done", result=result)
+
     def _settle(
         self, job_id: str, state: State, error: str | None = None, result: Result | None = None
     ) -> None:
         """Record the end of a run. If the disk refuses, the stored record still says that it must run."""
+        with contextlib.suppress(BirchstreamError):  # Its outputs may no longer be inside --files.
+            self._work.drafts(self._jobs[job_id]).discard()
         with self._changed:
             job = replace(self._jobs[job_id], state=state, error=error and printable(error))
             if job.is_over:
