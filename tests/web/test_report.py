@@ -56,6 +56,16 @@ def test_the_command_writes_a_report_that_explains_its_result(page, tmp_path):
     expect(page.locator("#heat .heatmap-label")).to_have_count(12)
 
 
+def test_a_few_far_rows_do_not_squeeze_the_map(page, report):
+    report(named(np.vstack([blobs([[0, 0], [300, 0]], rows=500), [[0, 90]]])), k=2, scale="none")
+    top = "document.getElementById('map').layout.yaxis.range[1]"
+    expect(page.locator("#map-note")).to_contain_text("Double-click for")
+    assert page.evaluate(top) < 5
+    page.locator("#map").dblclick(force=True)
+    expect(page.locator("#map-note")).not_to_contain_text("Double-click")
+    assert page.evaluate(top) > 90
+
+
 def test_the_map_shows_any_two_columns_with_all_their_digits(page, report):
     rows = blobs(CENTRES) + 1e9
     result = report(named(rows), k=3)

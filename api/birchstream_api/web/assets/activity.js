@@ -10,6 +10,7 @@ const RATE_SECONDS = 180;
 const SMOOTHING_SECONDS = 3;
 const MOST_BANDS = 30;
 const MOST_CHIPS = 8;
+const COUNT_AXIS = { nticks: 5, separatethousands: true };
 
 /** Rows a second, from the row counts that the page has seen of one stream. */
 export class RateMeter {
@@ -54,7 +55,7 @@ export function drawRate({ samples }) {
   const range = [0, 1.3 * Math.max(...trace.y, 1)];
   const now = Date.now() / 1000;
   const xaxis = timeAxis(Math.min(samples[0]?.time ?? now, now - 20), samples.at(-1)?.time ?? now);
-  plot(byId("rate"), [trace], { xaxis, yaxis: { range, nticks: 5 }, hovermode: "x" });
+  plot(byId("rate"), [trace], { xaxis, yaxis: { range, ...COUNT_AXIS }, hovermode: "x" });
 }
 
 export function drawSizes(history, forgets) {
@@ -74,7 +75,7 @@ export function drawSizes(history, forgets) {
       return { ...style, x, y, text, hoverinfo: "text", stackgroup: "sizes" };
     });
   const xaxis = points.length ? timeAxis(points[0].time, points.at(-1).time) : { visible: false };
-  plot(byId("sizes"), bands, { xaxis, yaxis: { nticks: 5 } });
+  plot(byId("sizes"), bands, { xaxis, yaxis: COUNT_AXIS });
   const which = peaks.size > shown.length ? `the ${shown.length} largest clusters` : "each cluster";
   fill(byId("sizes-note"), forgets ? `Weight of ${which}; old rows fade.` : `Rows in ${which}.`);
 }
@@ -103,5 +104,5 @@ function localTime(seconds) {
 
 function timeAxis(start, end) {
   const tickformat = end - start < 600 ? "%H:%M:%S" : end - start < 86_400 ? "%H:%M" : "%b %-d %H:%M";
-  return { type: "date", range: [start, end].map(localTime), tickformat, nticks: 4, tickangle: 0, showgrid: false };
+  return { type: "date", range: [start, end].map(localTime), tickformat, nticks: 3, tickangle: 0, showgrid: false };
 }

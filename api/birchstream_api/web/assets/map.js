@@ -8,6 +8,7 @@ import { amount, clusterName, counted, number, percent } from "./wording.js";
 
 const MOST_LABELLED = 40;
 const TRAIL_POINTS = 30;
+const TAIL_SHARE = 0.005;
 // Wide enough for most labels, since Plotly draws every point again if it must widen one.
 const MAP_MARGIN = { l: 64, r: 16, t: 16, b: 52 };
 const MAP_TOOLS = {
@@ -21,13 +22,14 @@ export class ClusterMap {
   #node = byId("map");
   #frames = [];
   #zoom = [];
+  #showsAll = false;
   #isHeld = false;
   #isStale = false;
   #listeners;
 
   constructor({ onAxes, onPick, onStale }) {
     this.axes = new AxisChoice(byId("across"), byId("up"), () => {
-      [this.#frames, this.#zoom] = [[], []];
+      [this.#frames, this.#zoom, this.#showsAll] = [[], [], false];
       onAxes();
     });
     this.#listeners = {
@@ -36,7 +38,7 @@ export class ClusterMap {
         const ranges = ["xaxis", "yaxis"].map((axis) => [0, 1].map((end) => change[`${axis}.range[${end}]`]));
         this.#zoom = ranges.map((range, index) => (range[0] === undefined ? this.#zoom[index] : range));
         if (!change["xaxis.autorange"]) return;
-        [this.#frames, this.#zoom] = [[], []];
+        [this.#frames, this.#zoom, this.#showsAll] = [[], [], true];
         onStale();
       },
     };
@@ -51,7 +53,7 @@ export class ClusterMap {
   forget() {
     this.axes.forget();
     this.#isStale = false;
-    [this.#frames, this.#zoom] = [[], []];
+    [this.#frames, this.#zoom, this.#showsAll] = [[], [], false];
   }
 
   /** `history` gives each centre a trail. A redraw would break off a drag, so it waits for its end. */
@@ -61,8 +63,12 @@ export class ClusterMap {
     if (this.#isHeld || axes.some((axis) => !axis.values)) return;
     const count = Math.min(...axes.map((axis) => axis.values.length));
     const [xaxis, yaxis] = axes.map((axis, index) => {
-      const values = [...axis.values.slice(0, count), ...view.clusters.map(({ center }) => axis.place(center))];
-      this.#frames[index] = steadyFrame(values, this.#frames[index]);
+      const centres = view.clusters.map(({ center }) => axis.place(center));
+      const values = axis.values.slice(0, count);
+      // Of a sample, which is drawn by weight, each entry stands for about as many rows.
+      const weights = count < view.result.entries ? values.map(() => 1) : view.entries.weights;
+      const framed = [...centres, ...(this.#showsAll ? values : bulk(values, weights, centres))];
+      this.#frames[index] = steadyFrame(framed, this.#frames[index]);
       const range = [...(this.#zoom[index] ?? this.#frames[index])];
       const remark = (this.#node.offsetWidth > 600 && axis.remark) || "";
       return { title: plain(axis.title + remark, 80), type: "linear", range, fixedrange: false };
@@ -84,8 +90,25 @@ export class ClusterMap {
 
     const entries = counted(view.result.entries, "entry", "entries");
     const shown = count < view.result.entries ? `${amount(count)} of the ${entries}` : entries;
-    fill(byId("map-note"), `${shown}. A larger dot holds more rows.`);
+    const isOut = (value, index) => value < this.#frames[index][0] || value > this.#frames[index][1];
+    const beyond = view.entries.clusters.slice(0, count).filter((_, at) => axes.some((a, i) => isOut(a.values[at], i)));
+    const rest = beyond.length ? ` Double-click for ${amount(beyond.length)} more, far out.` : "";
+    fill(byId("map-note"), `${shown}, sized by rows.${rest}`);
   }
+}
+
+/** The ends of the values, without a thin tail that would squeeze all the rest into a corner. */
+function bulk(values, weights, centres) {
+  const order = [...values.keys()].sort((a, b) => values[a] - values[b]);
+  const tail = TAIL_SHARE * weights.reduce((sum, weight) => sum + weight, 0);
+  const inner = [order, order.toReversed()].map((entries) => {
+    let passed = 0;
+    return values[entries.find((entry) => (passed += weights[entry]) >= tail)];
+  });
+  const width = Math.max(...inner, ...centres) - Math.min(...inner, ...centres);
+  return [order[0], order.at(-1)].map((entry, end) =>
+    width && Math.abs(values[entry] - inner[end]) > width / 2 ? inner[end] : values[entry],
+  );
 }
 
 /** The previous range while it still suits the values, so that clusters move and the axes do not. */

@@ -152,7 +152,10 @@ function inputFacts(result) {
   const skipped = `${counted(result.skipped_rows, "row")}, for a missing or unusable value in a clustered column.`;
   const facts = [
     ["Clustered", names(result.columns)],
-    ...[...reasons].map(([reason, columns]) => ["Left out", [...names(columns), element("span.muted", reason)]]),
+    ...[...reasons].map(([reason, columns], at) => [
+      at ? "" : "Left out",
+      [...names(columns), element("span.muted", reason)],
+    ]),
     ["Skipped", result.skipped_rows ? skipped : "No rows."],
     ["Scale", SCALES[result.metric] ?? SCALES[result.scale]],
   ];
