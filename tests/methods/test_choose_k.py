@@ -12,9 +12,12 @@ def scattered(k, width, seed=0):
     return 4 * np.random.default_rng(seed).normal(size=(k, width))
 
 
-def test_auto_finds_the_true_k_of_the_public_sets(cluster, labelled):
+@pytest.mark.parametrize("rule", ["auto", "diameter"])
+def test_the_true_k_of_the_public_sets_is_found(cluster, labelled, rule):
     sets = {name: labelled(name) for name in [*(f"sipu_{name}" for name in SIPU), "fcps_hepta", "fcps_tetra"]}
-    missed = [name for name, (rows, truth) in sets.items() if cluster(rows, budget=4000).k != truth.max()]
+    missed = [
+        name for name, (rows, truth) in sets.items() if cluster(rows, budget=4000, k=rule).k != truth.max()
+    ]
     assert len(missed) <= 1, missed
 
 
@@ -76,6 +79,19 @@ def test_no_structure_gives_a_small_k_and_a_warning(cluster, width, count):
     clustering = cluster(np.random.default_rng(0).normal(size=(count, width)), budget=2000)
     assert 2 <= clustering.k <= 10
     assert "No number of clusters stands out" in clustering.warnings[0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_heavy_entries_of_wide_noise_are_not_taken_for_clusters(cluster, seed):
+    clustering = cluster(np.random.default_rng(seed).normal(size=(20_000, 256)), budget=1000)
+    assert "No number of clusters stands out" in clustering.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "centres", [[[4 * x + y % 3, 4.5 * y] for x in range(7) for y in range(5)], scattered(10, 128) / 7]
+)
+def test_the_diameter_counts_clusters_that_touch(cluster, blobs, centres):
+    assert cluster(blobs(centres, 150)[0], k="diameter", max_k=50).k == len(centres)
 
 
 def test_evenly_spaced_values_are_not_many_clusters(cluster):

@@ -20,14 +20,15 @@ from birchstream.methods.tiles import measure, slot_values, tiled
 from birchstream.result import CurvePoint, KChoice
 from birchstream.settings import MethodSettings
 from birchstream.summary import Summary
-from birchstream.threads import map_threads
 from birchstream.tree.cftree import CFTree
 
 # The search compares all pairs, so it works on a coarser summary past this many multiply-adds a sweep.
 _SEARCH_WORK, _ENTRIES_A_CLUSTER = 2_000_000_000, 8
 # Without a strong knee, k-means polishes Ward's clusters from at least this k down.
 _POLISHED_K = 32
-_POLISH_STOP_SHARE, _DIAMETER_STOP_SHARE = 0.002, 0.03
+_POLISH_STOP_SHARE = 0.002
+# A new centre starts this far along the way to its farthest point. In many columns, one on it would stay alone.
+_FIRST_STEP = 0.1
 # Up to this many points, if each is repeated, are clusters of their own unless there is a strong knee.
 _FEW_POINTS, _REPEATS, _FEW_POINTS_SCORE = 32, 5, 3.9
 
@@ -60,7 +61,7 @@ def _by_sse(entries: Entries, max_k: int, previous: int | None) -> Choice:
     matrix = linkage_matrix(link(entries, "ward"))
     curve = _along_dendrogram(entries, matrix)
     fall = falls(curve.sse)
-    scores = _scores(entries, fall)
+    scores = _scores(entries, fall, curve.sse)
     polished: list[Entries] = []
     if scores[:max_k].max() < STRONG:
         likeliest = max(choose(scores[:max_k]).k, previous or 0)
@@ -69,7 +70,7 @@ def _by_sse(entries: Entries, max_k: int, previous: int | None) -> Choice:
         top = len(polished)
         curve.sse[:top], curve.diameters[:top] = _along(polished)
         fall[:top] = falls(curve.sse[:top])
-        scores = _scores(entries, fall)
+        scores = _scores(entries, fall, curve.sse)
         np.minimum.accumulate(curve.sse, out=curve.sse)
     knee, warnings = _decide(scores, max_k, previous)
     clusters = (
@@ -93,33 +94,41 @@ def _by_gap(entries: Entries, max_k: int, previous: int | None) -> Choice:
 def _by_diameter(entries: Entries, max_k: int, previous: int | None) -> Choice:
     """The average-diameter method: start with the two farthest points, and go on adding the farthest.
 
-    The first estimate counts those that lie beyond the mean distance. For the second, the first k points seed
-    a short k-means, since farthest points lie on the rims of their clusters.
+    The first estimate counts those that lie beyond the mean distance. Farthest points lie on the rims of their
+    clusters, so for the second, k-means runs after each, and the next is the farthest in the widest cluster.
     """
+    top = min(max_k + max_k // 4 + 2, len(entries))
     mean_distance, end = _mean_distance_and_far_end(entries)
-    seeds, gaps = farthest_first(entries, min(max_k + max_k // 4 + 2, len(entries)), end)
+    seeds, gaps = farthest_first(entries, top, end)
     first_estimate = min(max(1 + int(np.count_nonzero(gaps > mean_distance)), 2), len(seeds))
-
-    def seeded(k: int) -> Entries:
-        state = Lloyd(entries, entries.points[seeds[:k]])
-        state.run(_DIAMETER_STOP_SHARE)
-        return entries.clusters(state.labels)
-
-    steps = map_threads(seeded, range(1, len(seeds) + 1))
+    state, steps = (
+        Lloyd(entries, entries.points[seeds[:2]]),
+        [entries.clusters(np.zeros(len(entries), np.int32))],
+    )
+    while len(steps) < len(seeds):
+        state.run(_POLISH_STOP_SHARE)
+        steps.append(entries.clusters(state.labels))
+        widest = (np.bincount(state.labels, state.errors()) / steps[-1].weights).argmax()
+        farthest = (state.found.squared_distances * (state.labels == widest)).argmax()
+        centre = steps[-1].points[[widest]]
+        state.add(centre + _FIRST_STEP * (entries.points[farthest] - centre))
     curve = _along(steps)
-    scores = _scores(entries, 2 * falls(curve.diameters))[:max_k]  # An SSE goes by the diameter's square.
+    # An SSE goes by the diameter's square.
+    scores = _scores(entries, 2 * falls(curve.diameters), curve.sse)[: min(max_k, len(steps))]
     knee, warnings = _decide(scores, max_k, previous)
     report = KChoice("diameter", knee.k, _points(curve, scores), first_estimate)
-    return Choice(report, entries.points[seeds[: knee.k]], warnings)
+    return Choice(report, steps[knee.k - 1].points, warnings)
 
 
-def _scores(entries: Entries, fall: Floats) -> Floats:
+def _scores(entries: Entries, fall: Floats, sse: Floats) -> Floats:
     """By k, from the falls of an SSE, for as long as clusters have a few rows each."""
     count, width = entries.points.shape
-    # Halving a round cluster of average size would give this much, even where the search found less.
-    fall = np.maximum(fall, 2 / np.pi / width)
+    # Halving a round cluster of average size would give 1/π of the fall of data without clusters, even where the
+    # search found less. The SSE within entries is hidden from the search, so expect all of that fall there.
+    hidden = np.divide(entries.scatter.sum(), sse, out=np.zeros(len(sse)), where=sse > 0)
+    fall = np.maximum(fall, 2 / width * np.maximum(hidden, 1 / np.pi))
     if len(fall) == count and entries.scatter.any():
-        fall = np.append(fall, 2 / width)  # Within the entries, expect the fall of data without clusters.
+        fall = np.append(fall, 2 / width)
     # The SSE plunges once most clusters are single rows, and that is no knee.
     heavy = int(np.count_nonzero(entries.weights >= _REPEATS))
     fall = fall[: max(count // 2, 2 * heavy) + 1]
