@@ -158,6 +158,28 @@ def test_a_first_post_never_loses_a_column_that_may_be_numeric(kind, body):
         decode(body, kind)
 
 
+@pytest.mark.parametrize(
+    ("body", "columns"),
+    [
+        ("Report,\n,\n1.5,2\n3,4\n", None),
+        ("1.5,2,\n3,4,\n", None),
+        ("p,q,\n1.5,2,\n3,4,\n", ("p", "q")),
+        (",p,q\n0,1.5,2\n1,3,4\n", ("p", "q")),
+        (",q\n1.5,2\n3,4\n", ("Unnamed: 0", "q")),
+        ("n,p,\na,1.5,2\nb,3,4\n", ("p", "Unnamed: 2")),
+    ],
+)
+def test_columns_without_names_are_kept_unless_empty_or_an_index(body, columns):
+    first = decode(body, CSV)
+    assert (first.columns, first.batch.rows.tolist()) == (columns, [[1.5, 2], [3, 4]])
+    assert decode(body, CSV, columns or ["x0", "x1"]).batch.rows.tolist() == [[1.5, 2], [3, 4]]
+
+
+def test_an_empty_last_cell_is_a_missing_value_if_the_stream_has_a_column_there():
+    with pytest.raises(InputError, match="'x2' has no value"):
+        decode("1.5,2,\n3,4,\n", CSV, ["x0", "x1", "x2"])
+
+
 def test_csv_takes_its_options_from_the_media_type():
     body = decode(
         "0;1;2\n1.234;5;6\n".encode("utf-16"), 'TEXT/CSV; charset=UTF-16; header=present; decimal=","'

@@ -111,6 +111,8 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(save, request, variant,
         ("0,1\n5,2\n3,4\n", ("x0", "x1"), [[0, 1], [5, 2], [3, 4]]),
         ("my size\n1.5\n3\n", ("my size",), [[1.5], [3]]),
         ("7\n", ("x0",), [[7]]),
+        ("Report,\n,\n1.5,2\n3,4\n", ("x0", "x1"), [[1.5, 2], [3, 4]]),
+        ("1 473,580\t-4,360\n4 392,870\t5,362\n", ("x0", "x1"), [[1473.58, -4.36], [4392.87, 5.362]]),
         ("day,p\n31 Jan 2024,1.5\n12 Feb 2023,3\n", ("p",), [[1.5], [3]]),
         ('p,q\n"1,234",1\n950,2\n', ("p", "q"), [[1234, 1], [950, 2]]),
         ("p;q\n1.234;1,5\n950;2\n", ("p", "q"), [[1234, 1.5], [950, 2]]),
@@ -229,6 +231,16 @@ def test_columns_that_cannot_be_measured_can_be_kept_as_typed(save):
 def test_the_encoding_is_told_from_a_single_word_far_down(save, small_blocks, word, encoding):
     path = save("a.csv", ("name,x\n" + "a,1\nb,2\n" * 500 + f"{word},3\n").encode(encoding))
     assert load(path).table["name"][-1].as_py() == word
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("word", ["°C", "Ã©", "忱醇👩"])
+def test_a_character_cut_by_the_end_of_a_block_does_not_change_the_encoding(
+    save, small_blocks, word, encoding
+):
+    for shift in range(12):
+        path = save("a.csv", (f"{'n' * shift}ame,x\n" + f"{word * 9},1\n{word},2\n" * 80).encode(encoding))
+        assert load(path).table[0].to_pylist() == [word * 9, word] * 80
 
 
 def test_encoding_can_be_named(save, small_blocks):

@@ -268,3 +268,18 @@ def test_views_categories_and_run_ends_are_carried(tmp_path):
         pa.table({"x": pa.RunEndEncodedArray.from_arrays([2, 3], [1.5, 4])}), tmp_path / "b"
     )
     assert load(tmp_path / "b").rows.tolist() == [[1.5], [1.5], [4]]
+
+
+def test_a_link_to_a_folder_does_not_count_its_rows_twice(save, tmp_path):
+    save("trips/2024/a.csv", "x\n1.5\n2\n")
+    (tmp_path / "trips/latest").symlink_to("2024")
+    assert load(tmp_path / "trips").rows.tolist() == [[1.5], [2]]
+
+
+def test_a_delta_lake_folder_is_refused_since_it_keeps_deleted_rows(save, tmp_path):
+    save("trips/part-0.parquet", {"x": [1.5, 2]})
+    save("trips/_delta_log/0.json", "{}")
+    for folder in (tmp_path / "trips", (tmp_path / "trips").as_uri()):
+        with pytest.raises(InputError, match="Delta Lake"):
+            load(folder)
+    assert len(load(tmp_path / "trips/*.parquet").rows) == 2

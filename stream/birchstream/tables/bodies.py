@@ -136,8 +136,11 @@ class _Decoder:
             names = self._numeric_names(table, hints) if self.columns is None else self.columns
             return Body(tuple(names), self._batch(table, names, hints))
         # Without names there is no telling which columns are meant, so all of them must be numbers.
-        self._check_unnamed(len(schema))
-        return Body(None, self._batch(table, schema.names, hints))
+        names = schema.names
+        if dialect.trailing_delimiter and pa.types.is_null(schema.types[-1]):
+            names = names if len(names) == len(self.columns or ()) else names[:-1]
+        self._check_unnamed(len(names))
+        return Body(None, self._batch(table, names, hints))
 
     def arrow(self, body: pa.Buffer) -> pa.Table:
         if body[:6].to_pybytes() == b"ARROW1":  # A file wraps a stream.
@@ -234,11 +237,10 @@ class _Decoder:
         names: list[str] = []
         for field, column in zip(table.schema, table.columns, strict=True):
             hint = hints.get(field.name)
-            if (
-                field.name == weight
-                or (hint and hint.effect == "leave out")
-                or field.name.startswith("Unnamed: ")
-            ):
+            # pandas writes its index without a name, and a trailing delimiter makes an empty column.
+            is_index = field.name == "Unnamed: 0" and not pa.types.is_floating(field.type)
+            is_filler = field.name.startswith("Unnamed: ") and pa.types.is_null(field.type)
+            if field.name == weight or (hint and hint.effect == "leave out") or is_index or is_filler:
                 continue
             if is_vector(field.type):
                 names += Feature(field.name, self._list_width(table, field.name)).names

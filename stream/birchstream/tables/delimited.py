@@ -18,8 +18,9 @@ from pyarrow import csv
 from birchstream.errors import InputError
 from birchstream.jit import tight_kernel
 from birchstream.tables.buffers import from_numpy, from_strings, to_numpy, validity
-from birchstream.tables.dialect import COMMENT_MARKS, Dialect
+from birchstream.tables.dialect import Dialect
 from birchstream.tables.kinds import plain_array
+from birchstream.tables.layout import COMMENT_MARKS
 from birchstream.tables.numerals import MISSING
 from birchstream.tables.options import Mark, ReadSettings
 from birchstream.tables.stored import Hint

@@ -1,100 +1,22 @@
 """Finding the table in delimited text: its delimiter, the lines above it, and its header."""
 
-import csv
-import io
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
-from typing import NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
 
 from birchstream.errors import InputError, LimitError
-from birchstream.jit import tight_kernel
+from birchstream.tables.layout import Layout, Record
 from birchstream.tables.numerals import MISSING, looks_numeric
 from birchstream.tables.options import WHITESPACE, ReadSettings
 from birchstream.tables.stored import unique_names
-from birchstream.tables.text import Block, Text, last_line_end, line_count
+from birchstream.tables.text import Block, Text
 
-COMMENT_MARKS = ("#", "```")
 _SNIFFED_RECORDS, _SNIFFED_BYTES = 60, 1 << 16
-_QUOTE, _SPACE, _TAB, _LF, _CR = b'" \t\n\r'
 
 _log = logging.getLogger("birchstream")
-
-
-class Record(NamedTuple):
-    line: int
-    last_line: int
-    cells: list[str]
-
-    @property
-    def is_blank(self) -> bool:
-        return not any(self.cells)
-
-    @property
-    def is_comment(self) -> bool:
-        return self.cells[0].startswith(COMMENT_MARKS) and self.cells[0] not in MISSING
-
-    @property
-    def has_letters(self) -> bool:
-        return any(letter.isalpha() and letter not in "eE" for cell in self.cells for letter in cell)
-
-    @property
-    def numbers(self) -> int:
-        return sum(map(looks_numeric, self.cells))
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How text splits into cells."""
-
-    delimiter: str
-    padded: bool = False
-    """Whether blanks follow each delimiter, as in `1, "a"`."""
-
-    def cut(self, data: bytes) -> int:
-        """Where the last whole record ends: at a line end outside quotes."""
-        end = last_line_end(data)
-        return self._scan(data[:end])[0] if b'"' in data else end
-
-    def tidy(self, block: Block, name: str) -> Block:
-        """A block without the blanks before its cells. Refuses a quote that is never closed."""
-        rewrite = self.padded or self.delimiter == WHITESPACE
-        if not rewrite and b'"' not in block.data:
-            return block
-        end, tidied, left_open = self._scan(block.data, rewrite)
-        if left_open:
-            line = block.first_line + line_count(block.data[:end])
-            raise InputError(f"{name}, line {line:,}: a quote is opened and never closed.")
-        return block._replace(data=tidied.tobytes()) if rewrite else block
-
-    def records(self, block: Block) -> Iterator[Record]:
-        """A block's records, trimmed. This is slow: it is for the first lines, and for messages."""
-        lines = io.TextIOWrapper(io.BytesIO(block.data), "utf-8", "replace", newline="")
-        spaced = self.delimiter == WHITESPACE
-        reader = csv.reader(
-            (line.replace("\t", " ").strip() for line in lines) if spaced else lines,
-            delimiter=self.delimiter,
-            skipinitialspace=self.padded or spaced,
-        )
-        line = block.first_line
-        try:
-            for cells in reader:
-                last_line = block.first_line + reader.line_num - 1
-                yield Record(line, last_line, [cell.strip() for cell in cells])
-                line = last_line + 1
-        except csv.Error:  # A cell past the csv module's limit.
-            return
-
-    def _scan(self, data: bytes, rewrite: bool = False) -> tuple[int, NDArray[np.uint8], bool]:
-        tidied = np.empty(len(data) * rewrite, np.uint8)
-        end, size, left_open = _scan(np.frombuffer(data, np.uint8), ord(self.delimiter), self.padded, tidied)
-        return end, tidied[:size], left_open
 
 
 @dataclass(frozen=True)
@@ -104,6 +26,8 @@ class Dialect:
     has_header: bool
     lines_above: int
     """The lines before the first row, the header's included."""
+    trailing_delimiter: bool
+    """Whether the first rows all end in a delimiter."""
 
 
 def sniff(text: Text, read: ReadSettings, most_columns: int = 1_000_000) -> Dialect | None:
@@ -137,7 +61,8 @@ def sniff(text: Text, read: ReadSettings, most_columns: int = 1_000_000) -> Dial
             text.name,
             header.line if header else above + 1,
         )
-    return Dialect(layout, unique_names(names), header is not None, above)
+    trailing = not any(record.cells[-1] for record in finder.full)
+    return Dialect(layout, unique_names(names), header is not None, above, trailing)
 
 
 def _layout(head: Block, delimiter: str) -> Layout:
@@ -228,7 +153,7 @@ class _HeaderFinder:
     def first_data_line(self) -> int:
         """Where a table without names starts. Only comments and plain titles are passed over."""
         for record in self.filled:
-            if record.is_comment:
+            if record.is_comment or self._is_padded_title(record):
                 continue
             if (
                 len(record.cells) == self.width
@@ -261,7 +186,7 @@ class _HeaderFinder:
 
     def _as_header(self, record: Record) -> Record | None:
         """The record as a line of names, if it can be one."""
-        if record.is_blank:
+        if record.is_blank or self._is_padded_title(record):
             return None
         cells = list(record.cells)
         if record.is_comment and (cells[0] != "#" or len(cells) > self.width):  # As numpy writes headers.
@@ -280,6 +205,20 @@ class _HeaderFinder:
             return None
         header = record._replace(cells=cells)
         return header if not self._numbers(header) and (self._words(header) or not self.numeric) else None
+
+    def _is_padded_title(self, record: Record) -> bool:
+        """Whether a line has words in its first cell alone, as a spreadsheet saves a title."""
+        return (
+            not self.read.header
+            and self.read.skip_rows is None
+            and len(record.cells) == self.width
+            and record.has_letters
+            and not any(record.cells[1:])
+            and record.cells[0] not in self.missing
+            and not record.numbers
+            and self.numeric[:1] == [0]
+            and len(self.numeric) > 1
+        )
 
     def _names_numbers(self, first: Record) -> bool:
         """Whether a first line that holds numbers is a header, such as `0,1,2` or `area,2019,2020`."""
@@ -314,41 +253,3 @@ class _HeaderFinder:
     def _mostly_numbers(self, cells: list[str]) -> bool:
         numbers = sum(map(looks_numeric, cells))
         return numbers > 0 and 2 * numbers >= sum(cell not in self.missing for cell in cells)
-
-
-@tight_kernel
-def _scan(
-    data: NDArray[np.uint8], delimiter: int, padded: bool, tidied: NDArray[np.uint8]
-) -> tuple[int, int, bool]:
-    """Follow quotes as pyarrow does, and fill `tidied`, unless it is empty, with the text less its padding.
-
-    Returns where the last whole record ends, the size of the tidied text, and whether a quote is left open.
-    """
-    spaced = delimiter == _SPACE
-    end = size = 0
-    quoted = just_closed = gap = False
-    cell_start = line_start = True
-    for position in range(len(data)):
-        letter = data[position]
-        if quoted:
-            quoted = letter != _QUOTE
-            just_closed = not quoted
-        elif letter in (_LF, _CR):
-            end = position + 1
-            cell_start = line_start = True
-            gap = just_closed = False
-        elif letter in (_SPACE, _TAB) and (spaced or (padded and cell_start)):
-            gap = spaced and not line_start
-            cell_start = True
-            continue
-        else:
-            if gap and len(tidied):
-                tidied[size] = _SPACE
-                size += 1
-            quoted = letter == _QUOTE and (cell_start or just_closed)
-            cell_start = letter == delimiter
-            gap = just_closed = line_start = False
-        if len(tidied):
-            tidied[size] = letter
-            size += 1
-    return end, size, quoted

@@ -109,7 +109,8 @@ def _from_objects(
     try:
         values = _matrix(msgspec.convert(rows, list[list[float | None]]), len(rows[0]))
     except (msgspec.ValidationError, OverflowError):
-        _refuse_values(rows, [*names, weight or ""])
+        advice = " Send numbers, or declare the columns." if columns is None else ""
+        _refuse_values(rows, [*names, weight or ""], advice)
         raise
     return Rows(names, values[:, :-1], values[:, -1]) if weight else Rows(names, values)
 
@@ -173,7 +174,7 @@ def _flattened(row: dict[str, Any], index: int, features: list[Feature]) -> list
     return values
 
 
-def _refuse_values(rows: list[Any], names: Sequence[str] | None) -> None:
+def _refuse_values(rows: list[Any], names: Sequence[str] | None, advice: str = "") -> None:
     """Name the first value in a list that is neither a float nor null."""
     for index, row in enumerate(rows):
         if not isinstance(row, list | dict):
@@ -190,7 +191,7 @@ def _refuse_values(rows: list[Any], names: Sequence[str] | None) -> None:
             else:
                 continue
             column = names[key] if isinstance(key, int) and names and key < len(names) else key
-            raise InputError(f"Row {index}, column {column!r:.80}: {_shown(value)} {cause}.")
+            raise InputError(f"Row {index}, column {column!r:.80}: {_shown(value)} {cause}.{advice}")
 
 
 def _explain(body: bytes, by_line: bool, columns: Sequence[str] | None, error: Exception) -> NoReturn:

@@ -98,11 +98,13 @@ def expand_inputs(inputs: Sequence[str]) -> list[str]:
     """The files that paths, folders, globs and URLs name, each once, in order. No file is opened."""
     if not inputs:
         raise InputError("No input was given.")
-    found: dict[str, str] = {}
+    found: dict[tuple[str, str], str] = {}
     for given in map(os.fspath, inputs):
         with reading(given):
             for location in _expand_url(given) if is_url(given) else _expand_path(given):
-                found.setdefault(location if is_url(location) else os.path.normpath(location), location)
+                # A link to a folder, such as `latest`, must not count its files twice.
+                folder, name = os.path.split(location)
+                found.setdefault((folder if is_url(location) else os.path.realpath(folder), name), location)
     return list(found.values())
 
 
@@ -144,6 +146,7 @@ def _walk(folder: str) -> Iterator[str]:
         raise error
 
     for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        _refuse_delta(parent, folders)
         folders[:] = filter(is_visible, folders)
         yield from (str(Path(parent, name)) for name in names if is_visible(name))
 
@@ -157,10 +160,20 @@ def _expand_url(url: str) -> list[str]:
     if folder == pattern and system.get_file_info(top).type == fs.FileType.File:
         return [url]
     listed = system.get_file_info(fs.FileSelector(top, allow_not_found=True, recursive=True))
-    below = (info.path[len(top) :].lstrip("/") for info in listed if info.is_file)
+    below = [info.path[len(top) :].lstrip("/") for info in listed if info.is_file]
+    if folder == pattern:
+        _refuse_delta(url, (name for path in below for name in path.split("/")))
     paths = [posixpath.join(folder, path) for path in below if is_visible(path)]
     paths = _data_files(paths) if folder == pattern else [path for path in paths if _matches(path, pattern)]
     return [f"{root}/{quote(path, safe='/=')}{query}" for path in _in_order(paths, url)]
+
+
+def _refuse_delta(folder: str, names: Iterable[str]) -> None:
+    if "_delta_log" in names:
+        raise InputError(
+            f"{shown(folder)} holds a Delta Lake table, whose files may include deleted and replaced rows. "
+            "Export it as Parquet, or name its files with a glob."
+        )
 
 
 def _matches(path: str, pattern: str) -> bool:

@@ -50,7 +50,7 @@ def numbers(text: pa.Array, mark: Mark) -> pa.Array:
         return plain
     text = only_where(text, is_number(text, mark))
     negative = holds(pc.match_substring_regex(text, f"^[^0-9]*[{_MINUS}(]|[{_MINUS}]$"))
-    bare = pc.replace_substring_regex(text, f"^[^0-9iI{mark}]+|[^0-9fFyY]+$|{_grouping(mark)}", "")
+    bare = pc.replace_substring_regex(text, f"^[^0-9iI{mark}]+|[^0-9fFyY]+$|[{_grouping(mark)}]", "")
     values = pc.replace_substring(bare, ",", ".").cast(pa.float64())
     return pc.if_else(from_numpy(negative), pc.negate(values), values)
 
@@ -89,13 +89,15 @@ def cast_or_none(text: pa.Array, kind: pa.DataType) -> pa.Array | None:
 
 
 def _grouping(mark: Mark) -> str:
-    return f"[{',' if mark == '.' else '.'}'\u2019{_BLANKS}]"
+    """The signs that may stand between thousands. A number uses only one of them."""
+    return f"{',' if mark == '.' else '.'}'\u2019{_BLANKS}"
 
 
 @functools.cache
 def _pattern(mark: Mark) -> str:
     # Thousands come in threes, or in twos before the last three, as in India.
-    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{_grouping(mark)}[0-9]{{3}})+"
+    threes = "|".join(f"(?:[{sign}][0-9]{{3}})+" for sign in _grouping(mark))
+    whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{threes})"
     whole += "|[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3})" if mark == "." else ")"
     size = f"(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]+)?"
     currency = f"(?:[$€£¥₹][{_BLANKS}]*)?"

@@ -20,7 +20,7 @@ BLOCK_BYTES = 1 << 22
 LONGEST_RECORD = 1 << 26
 _MOST_THREADS = 8
 _STRIP_BYTES = 1 << 18
-# What spreadsheets save, in order of preference.
+# What spreadsheets save.
 _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252"]
 _LINE_END = re.compile(rb"\r\n?|\n")
 
@@ -84,16 +84,14 @@ class Text:
 
     def _pieces(self) -> Iterator[bytes]:
         """UTF-8 without a byte-order mark. The last piece is empty."""
-        decoder = codecs.getincrementaldecoder(self.encoding)() if self.encoding else None
-        size, done = HEAD_BYTES, 0
+        decoder, done = None, 0
         with self.open() as stream:
-            while True:
-                piece = raw = stream.read(size)
+            for raw in _read_whole_characters(stream):
                 done += len(raw)
                 self.report(done)
-                # ASCII is the same in UTF-8 and cp1252, so the choice waits for the first piece that is not.
-                if decoder is None and not raw.isascii():
-                    self.encoding = self.encoding or self._detect(raw, len(raw) == size)
+                # Unless an encoding is named, ASCII needs no decoding, and says nothing of what follows.
+                if decoder is None and (self.encoding or not raw.isascii()):
+                    self.encoding = self.encoding or self._detect(raw)
                     decoder = codecs.getincrementaldecoder(self.encoding)()
                 try:
                     piece = decoder.decode(raw, not raw).encode() if decoder else raw
@@ -103,20 +101,22 @@ class Text:
                     piece = piece.removeprefix(codecs.BOM_UTF8)
                 if piece or not raw:
                     yield piece
-                if not raw:
-                    return
-                size = BLOCK_BYTES
 
-    def _detect(self, piece: bytes, cut_short: bool) -> str:
-        import charset_normalizer
+    def _detect(self, raw: bytes) -> str:
+        from charset_normalizer import from_bytes
 
-        if cut_short and b"\xff" not in piece[:4]:  # So as not to split a character of UTF-8.
-            piece = piece[: last_line_end(piece) or None]
-        matches = charset_normalizer.from_bytes(piece, cp_isolation=_ENCODINGS, threshold=math.inf)
-        encoding = min((match.encoding for match in matches), key=_ENCODINGS.index, default="utf_8")
-        if encoding == "cp1252":
+        # A table is no prose, so these options have the library go by the bytes, not by how the text reads.
+        match = from_bytes(
+            raw,
+            steps=1,
+            chunk_size=1,
+            threshold=math.inf,
+            cp_isolation=_ENCODINGS,
+            preemptive_behaviour=False,
+        ).best()
+        if match == "cp1252":
             _log.warning("%s is not UTF-8, and is read as cp1252; --encoding overrides that.", self.name)
-        return encoding
+        return match.encoding if match else "utf_8"
 
     def _undecodable(self, error: UnicodeError, done: int) -> InputError:
         left = done - (len(error.object) - error.start if isinstance(error, UnicodeDecodeError) else 0)
@@ -154,6 +154,18 @@ def map_blocks(function: Callable[[Block], Outcome], blocks: Iterator[Block]) ->
     if failures:
         raise failures[min(failures)]
     return [outcomes[index] for index in range(len(outcomes))]
+
+
+def _read_whole_characters(stream: IO[bytes]) -> Iterator[bytes]:
+    """A stream in pieces that end on an ASCII byte, if one is near. The last piece is empty."""
+    size = HEAD_BYTES
+    while piece := stream.read(size):
+        for _ in range(256):
+            if not piece[-1:].isascii():
+                piece += stream.read(4)  # UTF-16 and UTF-32 stay in step.
+        yield piece
+        size = BLOCK_BYTES
+    yield b""
 
 
 def _without_last_lines(data: bytes, count: int) -> bytes:
