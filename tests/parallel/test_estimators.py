@@ -82,6 +82,16 @@ def test_bad_collections_are_refused(estimator):
         estimator.fit(da.ones(5))
     with pytest.raises(ValueError, match="no rows"):
         estimator.fit(da.ones((0, 2)))
+    frame = COLLECTIONS["frame"](rows).astype("Float64")
+    with pytest.raises(ValueError, match="Row 2500, column 'b'"):
+        estimator.fit(frame)
+    with pytest.raises(ValueError, match="Column 'name'"):
+        estimator.fit(frame.assign(name="x"))
+
+
+def test_one_weight_serves_for_every_row_of_a_collection():
+    ours, expected = (DBSCAN(0.7).fit(X, sample_weight=0.5) for X in (da.from_array(ROWS, chunks=900), ROWS))
+    np.testing.assert_array_equal(ours.labels_.compute(), expected.labels_)
 
 
 @pytest.mark.parametrize("options", [{"eps": 0}, {"min_samples": 0}, {"metric": "manhattan"}])

@@ -5,6 +5,7 @@ import os
 import numpy as np
 import psutil
 import pytest
+from dask.sizeof import sizeof
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.cluster import DBSCAN as Reference
@@ -13,7 +14,7 @@ from birchstream.density.dbscan import dbscan
 from birchstream.errors import LimitError
 from birchstream.files.parallel import dbscan as graphs
 from birchstream.files.parallel.graph import exchange, task
-from birchstream.files.parallel.parts import Part
+from birchstream.files.parallel.parts import Part, RowFeed
 from birchstream.files.parallel.region_tasks import decode
 from birchstream.files.parallel.spill import Store
 from birchstream.files.parallel.workers import Threads
@@ -146,6 +147,15 @@ def test_an_exchange_keeps_the_senders_order(senders, addresses):
     outboxes = [task(dict, {to: [(sender, to)] for to in range(addresses)}) for sender in range(senders)]
     inboxes = Threads().gather("", exchange(outboxes, addresses))
     assert inboxes == [[(sender, to) for sender in range(senders)] for to in range(addresses)]
+
+
+def test_dask_sees_the_size_of_what_workers_hold():
+    points = np.random.default_rng(0).random((20_000, 2))
+    feed = RowFeed(Space.unscaled(("x", "y")), points, None, 0)
+    survey = graphs.Survey(Threads(), [Part(feed, 0, len(points))], 2)
+    (answer,) = Threads().gather("", survey.dbscan(0.01, 5, heaviest_first=False).answers)
+    assert min(sizeof(feed), sizeof(next(feed()))) >= points.nbytes
+    assert sizeof(answer) >= 8 * len(points)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="counts file descriptors")

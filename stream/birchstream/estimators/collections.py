@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from birchstream.errors import InputError
 from birchstream.estimators.inputs import checked_rows
 
 
@@ -14,6 +15,8 @@ def check_collection(estimator: BaseEstimator, X: Any, *, reset: bool) -> None:
 
     if hasattr(X, "columns"):
         row = X._meta_nonempty
+        if others := list(row.select_dtypes(exclude=["number", "bool"])):
+            raise InputError(f"Column {others[0]!r} holds {row[others[0]].dtype}, not numbers.")
     else:
         table = as_table(X)
         row = np.zeros((1, table.shape[1]), table.dtype)

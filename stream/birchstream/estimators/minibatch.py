@@ -23,7 +23,7 @@ from birchstream.estimators.inputs import (
 from birchstream.files.options import ThreadSettings
 from birchstream.files.parallel.birch import TreePlan, summarise_parts
 from birchstream.files.parallel.minibatch import minibatch_kmeans
-from birchstream.files.parallel.parts import Part
+from birchstream.files.parallel.parts import Part, RowFeed
 from birchstream.files.parallel.workers import Threads, Workers
 from birchstream.methods.clustering import Clustering
 from birchstream.methods.table import cluster_summary
@@ -121,9 +121,7 @@ class MiniBatchKMeans(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         parts, step = [], max(1, _PART_VALUES // rows.shape[1])
         for start in range(0, len(rows), step):
             share = slice(start, start + step)
-            feed = functools.partial(
-                space.batches, rows[share], None if weights is None else weights[share], start
-            )
+            feed = RowFeed(space, rows[share], None if weights is None else weights[share], start)
             parts.append(Part(feed, start, len(rows[share])))
         return Threads(), parts, space
 

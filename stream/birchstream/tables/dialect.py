@@ -26,7 +26,7 @@ class Dialect:
     has_header: bool
     lines_above: int
     """The lines before the first row, the header's included."""
-    trailing_delimiter: bool
+    trailing_delimiter: bool = False
     """Whether the first rows all end in a delimiter."""
 
 

@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from birchstream.tables.buffers import from_numpy
 from birchstream.tables.delimited import parse_delimited
-from birchstream.tables.dialect import Dialect, Layout
+from birchstream.tables.dialect import Dialect
+from birchstream.tables.layout import Layout
 from birchstream.tables.matrix import fill_columns
 from birchstream.tables.options import ReadSettings
 from birchstream.tables.pages import page_at

@@ -1,6 +1,5 @@
 """dask arrays and frames as input. They run on the current `distributed` client, or else on threads."""
 
-import functools
 import sys
 import uuid
 from collections.abc import Sequence
@@ -16,7 +15,7 @@ from birchstream.batch import Batch
 from birchstream.errors import InputError
 from birchstream.files.parallel.birch import TreePlan, summarise_parts
 from birchstream.files.parallel.graph import Lazy, graph_of, task
-from birchstream.files.parallel.parts import Feed, Part, concatenate, sample
+from birchstream.files.parallel.parts import Feed, Part, RowFeed, concatenate, sample
 from birchstream.files.parallel.region_tasks import Answer
 from birchstream.files.parallel.workers import Threads, Workers
 from birchstream.methods.clustering import Clustering
@@ -38,7 +37,7 @@ def current_workers(memory: int | None = None) -> Workers:
 
 def as_table(X: Any) -> Any:
     """A dask array or frame as an array of two dimensions, whose chunks hold whole rows."""
-    table = X.to_dask_array() if hasattr(X, "to_dask_array") else X
+    table = _as_numbers(X)
     if table.ndim != 2 or not table.shape[1] >= 1:
         raise InputError(
             f"Rows must form a table with a known number of columns, but their shape is {table.shape}."
@@ -54,9 +53,8 @@ def parts_of(X: Any, space: Space, weights: Any = None) -> list[Part]:
         raise InputError("There are no rows to cluster.")
     shares: Sequence[Any] = [None] * len(sizes)
     if weights is not None:
-        weights = _measured(
-            weights.to_dask_array() if hasattr(weights, "to_dask_array") else da.asarray(weights)
-        )
+        weights = _as_numbers(weights)
+        weights = _measured(weights) if weights.ndim else da.broadcast_to(weights, (sum(sizes),))
         if weights.shape != (sum(sizes),):
             raise InputError(
                 f"There must be one weight for each of the {sum(sizes)} rows, but their shape is {weights.shape}."
@@ -95,19 +93,26 @@ def label_collection(X: Any, clustering: Clustering) -> Any:
     blocks = [
         task(_label, block, clustering, start) for block, start in zip(_blocks(table), starts, strict=False)
     ]
-    return _as_array(blocks, table.chunks[0])
+    return _labels_array(blocks, table.chunks[0])
 
 
 def codes_array(answers: Sequence[Lazy[Answer]], parts: Sequence[Part]) -> Any:
     """DBSCAN's codes, from the workers that hold them."""
     blocks = [task(Answer.all_codes, answer) for answer in answers]
-    return _as_array(blocks, [part.rows for part in parts])
+    return _labels_array(blocks, [part.rows for part in parts])
 
 
-def _as_array(blocks: Sequence[Lazy[Any]], sizes: Sequence[float]) -> Any:
+def _labels_array(blocks: Sequence[Lazy[Any]], sizes: Sequence[float]) -> Any:
     name = f"labels-{uuid.uuid4().hex}"
     graph = graph_of(blocks) | {(name, i): Alias((name, i), block.key) for i, block in enumerate(blocks)}
     return da.Array(graph, name, (tuple(sizes),), meta=np.empty(0, np.int32))
+
+
+def _as_numbers(values: Any) -> Any:
+    """A dask array. Without the cast, a frame of mixed or nullable types would give Python objects."""
+    return (
+        values.astype(np.float64).to_dask_array() if hasattr(values, "to_dask_array") else da.asarray(values)
+    )
 
 
 def _measured(array: Any) -> Any:
@@ -125,7 +130,7 @@ def _feed(rows: Any, weights: Any, space: Space, first_row: int, size: int) -> F
         raise InputError(
             f"A chunk has {len(rows):,} rows, not {size:,}. The collection must not change between passes."
         )
-    return functools.partial(space.batches, rows, weights, first_row)
+    return RowFeed(space, rows, weights, first_row)
 
 
 def _label(rows: Any, clustering: Clustering, first_row: int) -> Labels:

@@ -6,7 +6,6 @@ cells themselves proves, from their weights alone, that some hold only core poin
 true of every occupied cell within eps of a cell, then it cannot matter where in that cell its rows lie.
 """
 
-import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -16,7 +15,7 @@ import numpy as np
 
 from birchstream.arrays import Floats, Indices, Mask
 from birchstream.density.dbscan import dbscan
-from birchstream.files.parallel.graph import reduce, task
+from birchstream.files.parallel.graph import fold, task
 from birchstream.files.parallel.parts import Feed, Part, read
 from birchstream.files.parallel.workers import Workers
 
@@ -71,7 +70,7 @@ def find_crowds(
     if not len(full):
         return grid
     watched = replace(grid, cells=np.unique(full[:, None] + offsets))
-    totals = reduce(_add, [task(_weigh, part.feed, watched) for part in parts])
+    totals = fold(operator.add, [task(_weigh, part.feed, watched) for part in parts])
     rows, weights = workers.gather("Weighing crowds", [totals])[0]
     occupied = rows > 0
     # Within this radius lie just the cells that touch. The weights are shaved, in case their sums rounded up.
@@ -94,10 +93,6 @@ def _weigh(feed: Feed, watched: Crowds) -> Floats:
         np.add.at(totals[0], places[found], 1.0)
         np.add.at(totals[1], places[found], 1.0 if batch.weights is None else batch.weights[found])
     return totals
-
-
-def _add(*totals: Floats) -> Floats:
-    return functools.reduce(operator.add, totals)
 
 
 def _places(cells: Indices, keys: Indices) -> tuple[Indices, Mask]:

@@ -8,7 +8,6 @@
 The answer is that of `density.dbscan` on all the rows at once, however they are divided.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -23,7 +22,7 @@ from birchstream.density.unions import connect
 from birchstream.errors import LimitError
 from birchstream.files.parallel import region_tasks
 from birchstream.files.parallel.crowds import Crowds, find_crowds
-from birchstream.files.parallel.graph import Lazy, exchange, reduce, task
+from birchstream.files.parallel.graph import Lazy, exchange, fold, task
 from birchstream.files.parallel.parts import Feed, Part, concatenate, read_chunks, sample
 from birchstream.files.parallel.region_tasks import Answer, Patches, Terms
 from birchstream.files.parallel.regions import Division, divide
@@ -79,7 +78,9 @@ class Survey:
         probes, count = choose_probes(self.sample.rows, self.sample.weights, min_samples)
         count = min(count, self._rows)
         nearest = [task(_surround, part.feed, self._chunk_rows, probes, count) for part in self._parts]
-        return self._workers.gather("Choosing eps", [reduce(_merge, nearest)])[0].knee(min_samples, probes)
+        return self._workers.gather("Choosing eps", [fold(Surroundings.merge, nearest)])[0].knee(
+            min_samples, probes
+        )
 
     def dbscan(self, eps: float, min_samples: int, heaviest_first: bool) -> Found:
         """Clusters are numbered by weight, or else in the order of their first core points."""
@@ -178,10 +179,6 @@ def _surround(feed: Feed, chunk_rows: int, probes: Floats, count: int) -> Surrou
     for batch in read_chunks(feed, chunk_rows):
         nearest = nearest.merge(Surroundings.of(probes, batch.rows, batch.weights, count))
     return nearest
-
-
-def _merge(*surroundings: Surroundings) -> Surroundings:
-    return functools.reduce(Surroundings.merge, surroundings)
 
 
 def _join(

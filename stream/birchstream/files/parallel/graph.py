@@ -1,5 +1,6 @@
 """Building dask graphs. `dask.delayed` would do, but its cost for a task grows with the graph."""
 
+import functools
 import math
 import threading
 import uuid
@@ -71,6 +72,11 @@ def reduce(function: Callable[..., Item], values: Sequence[Lazy[Item]], *leading
     return values[0]
 
 
+def fold(combine: Callable[[Item, Item], Item], values: Sequence[Lazy[Item]]) -> Lazy[Item]:
+    """`reduce`, by a function of two values that changes neither."""
+    return reduce(_fold, values, combine)
+
+
 def exchange(outboxes: Sequence[Lazy[dict[int, list[Item]]]], count: int) -> list[Lazy[list[Item]]]:
     """Deliver items to `count` addresses. Each gets its own in the order of the outboxes.
 
@@ -95,6 +101,10 @@ def runs_of(items: Sequence[Item], size: int) -> list[Sequence[Item]]:
 def _call(function: Callable[..., Item], *arguments: Any) -> Item:
     with limit_threads(SHIFT.get().threads):
         return function(*arguments)
+
+
+def _fold(combine: Callable[[Item, Item], Item], *values: Item) -> Item:
+    return functools.reduce(combine, values)
 
 
 def _pick(outbox: dict[int, list[Item]], addresses: Sequence[int]) -> dict[int, list[Item]]:

@@ -1,17 +1,21 @@
 """A job's rows, in parts that workers read for themselves, and samples of them."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
+from dask.sizeof import sizeof
 
 from birchstream.arrays import Floats, Indices, frozen
 from birchstream.batch import Batch
 from birchstream.files.parallel.graph import SHIFT, Lazy, task
+from birchstream.space import Space
 
-Feed = Callable[[], Iterator[Batch]]
-"""Gives a part's rows as features, in order."""
+
+class Feed(Protocol):
+    def __call__(self) -> Iterator[Batch]:
+        """A part's rows as features, in order."""
 
 
 class Part(NamedTuple):
@@ -19,6 +23,26 @@ class Part(NamedTuple):
     first_row: int
     rows: int
     """Skipped ones too."""
+
+
+class RowFeed(NamedTuple):
+    """The feed of rows in memory. It is a tuple so that dask sees their size."""
+
+    space: Space
+    rows: np.ndarray
+    weights: np.ndarray | None
+    first_row: int
+
+    def __call__(self) -> Iterator[Batch]:
+        return self.space.batches(self.rows, self.weights, self.first_row)
+
+
+def _batch_bytes(batch: Batch) -> int:
+    """dask decides by this what to spill, and whether to move a task or its input."""
+    return batch.rows.nbytes + (0 if batch.weights is None else batch.weights.nbytes)
+
+
+sizeof.register(Batch, _batch_bytes)
 
 
 def read(feed: Feed) -> Iterator[Batch]:

@@ -2,10 +2,11 @@
 
 A row's *id* is unique, and rises in input order. A *patch* is a cluster as one region sees it. A *code* is a
 row's patch or cluster times 2, plus 1 if it is core; noise is -2.
+
+Results are tuples, since dask looks inside those for their size, and not inside other objects.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,8 +76,7 @@ class Patches(NamedTuple):
     example_codes: Labels
 
 
-@dataclass(frozen=True)
-class Linked:
+class Linked(NamedTuple):
     patches: Patches
     rim: Stored
     """The ids of the core points on the rim, and their patches."""
@@ -177,8 +177,7 @@ def decode(codes: Labels) -> Density:
     return Density(codes >> 1, (codes & 1).astype(np.bool_))
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(NamedTuple):
     """The codes of one part's rows, skipped ones aside."""
 
     chunks: list[Chunk]
