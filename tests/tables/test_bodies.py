@@ -185,6 +185,7 @@ def test_csv_takes_its_options_from_the_media_type():
         "0;1;2\n1.234;5;6\n".encode("utf-16"), 'TEXT/CSV; charset=UTF-16; header=present; decimal=","'
     )
     assert (body.columns, body.batch.rows.tolist()) == (("0", "1", "2"), [[1234, 5, 6]])
+    assert len(decode('n,p\n"b,2\n"c,3\n', CSV + "; quotes=false").batch) == 2
     with pytest.raises(MediaTypeError, match="text/csv"):
         decode("<a/>", "text/xml")
 

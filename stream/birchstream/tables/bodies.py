@@ -44,7 +44,7 @@ _ALIASES = {
 # A table whose only column is a list of this name holds unnamed rows, as {"points": [[1, 2]]} does.
 UNNAMED_ROWS = "points"
 # Options of `ReadSettings` that a CSV body takes as parameters of its type, besides charset and header.
-CSV_PARAMETERS = ("delimiter", "decimal", "skip_rows", "skip_footer", "missing")
+CSV_PARAMETERS = ("delimiter", "decimal", "quotes", "skip_rows", "skip_footer", "missing")
 _NAME = "The body"
 _FLAGS_IN_A_BODY = (
     "For a body, give such options in Content-Type, as in: text/csv; skip_footer=1; header=absent"

@@ -173,6 +173,7 @@ class _Parser:
 
     def _read(self, block: Block, types: dict[str, pa.DataType]) -> pa.Table:
         names, delimiter = self.dialect.names, self.dialect.layout.delimiter
+        quoted = self.dialect.layout.has_quotes(block.data)
 
         def on_wrong_width(row: csv.InvalidRow) -> str:
             harmless = not row.text.strip(delimiter + ' \t"\x1a') or row.text.startswith(COMMENT_MARKS)
@@ -182,7 +183,10 @@ class _Parser:
             pa.BufferReader(block.data or b"\n"),
             csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block.data) + 1),
             csv.ParseOptions(
-                delimiter=delimiter, newlines_in_values=b'"' in block.data, invalid_row_handler=on_wrong_width
+                delimiter=delimiter,
+                quote_char='"' if quoted else False,
+                newlines_in_values=quoted,
+                invalid_row_handler=on_wrong_width,
             ),
             csv.ConvertOptions(
                 column_types={name: types.get(name, pa.string()) for name in names},

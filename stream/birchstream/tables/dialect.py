@@ -41,7 +41,7 @@ def sniff(text: Text, read: ReadSettings, most_columns: int = 1_000_000) -> Dial
             Block(head.data[stated.end() :], head.first_line + 1),
             delimiter or stated[1].decode(),
         )
-    layout = _layout(head, delimiter) if delimiter else _best_layout(head)
+    layout = _layout(head, delimiter, read.quotes) if delimiter else _best_layout(head, read.quotes)
     records = _first_records(layout, head)
     filled = [record for record in records if not record.is_blank]
     if not filled:
@@ -65,11 +65,13 @@ def sniff(text: Text, read: ReadSettings, most_columns: int = 1_000_000) -> Dial
     return Dialect(layout, unique_names(names), header is not None, above, trailing)
 
 
-def _layout(head: Block, delimiter: str) -> Layout:
+def _layout(head: Block, delimiter: str, quotes: bool) -> Layout:
     if delimiter in " \t":
-        return Layout(delimiter)
+        return Layout(delimiter, quotes=quotes)
     start, mark = head.data[:_SNIFFED_BYTES], delimiter.encode()
-    return Layout(delimiter, start.count(mark + b" ") > 0.9 * start.count(mark) or mark + b' "' in start)
+    return Layout(
+        delimiter, start.count(mark + b" ") > 0.9 * start.count(mark) or mark + b' "' in start, quotes
+    )
 
 
 def _first_records(layout: Layout, head: Block) -> list[Record]:
@@ -89,13 +91,13 @@ def _width(records: Sequence[Record]) -> int:
     return Counter(len(record.cells) for record in rows).most_common(1)[0][0] if rows else 0
 
 
-def _best_layout(head: Block) -> Layout:
+def _best_layout(head: Block, quotes: bool) -> Layout:
     """The delimiter that splits the lines evenly, and into numbers."""
     scored = []
     for rank, delimiter in enumerate("\t;|, "):
         if delimiter.encode() not in head.data and not (delimiter == WHITESPACE and b"\t" in head.data):
             continue
-        layout = _layout(head, delimiter)
+        layout = _layout(head, delimiter, quotes)
         records = [r for r in _first_records(layout, head) if not r.is_blank and not r.is_comment]
         width = _width(records)
         if width < 2:
@@ -110,7 +112,7 @@ def _best_layout(head: Block) -> Layout:
         if even and numbers and delimiter not in ", ":
             return layout
         scored.append(((numbers > 0, 0 in counts, even, numbers, numbers / width, -rank), layout))
-    return max(scored, key=lambda pair: pair[0])[1] if scored else Layout(",")
+    return max(scored, key=lambda pair: pair[0])[1] if scored else Layout(",", quotes=quotes)
 
 
 class _HeaderFinder:
@@ -153,7 +155,7 @@ class _HeaderFinder:
     def first_data_line(self) -> int:
         """Where a table without names starts. Only comments and plain titles are passed over."""
         for record in self.filled:
-            if record.is_comment or self._is_padded_title(record):
+            if (record.is_comment and not self._is_row(record)) or self._is_padded_title(record):
                 continue
             if (
                 len(record.cells) == self.width
@@ -205,6 +207,15 @@ class _HeaderFinder:
             return None
         header = record._replace(cells=cells)
         return header if not self._numbers(header) and (self._words(header) or not self.numeric) else None
+
+    def _is_row(self, record: Record) -> bool:
+        """Whether a line that starts like a comment is a row after all, as in `#ff0000,1,2`."""
+        return (
+            len(record.cells) == self.width
+            and record.cells[0] != "#"
+            and bool(self._numbers(record))
+            and not self._words(record)
+        )
 
     def _is_padded_title(self, record: Record) -> bool:
         """Whether a line has words in its first cell alone, as a spreadsheet saves a title."""

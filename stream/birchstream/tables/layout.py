@@ -48,21 +48,29 @@ class Layout:
     delimiter: str
     padded: bool = False
     """Whether blanks follow each delimiter, as in `1, "a"`."""
+    quotes: bool = True
+    """Whether a quote can enclose a cell, or is a letter like any other."""
+
+    def has_quotes(self, data: bytes) -> bool:
+        return self.quotes and b'"' in data
 
     def cut(self, data: bytes) -> int:
         """Where the last whole record ends: at a line end outside quotes."""
         end = last_line_end(data)
-        return self._scan(data[:end])[0] if b'"' in data else end
+        return self._scan(data[:end])[0] if self.has_quotes(data) else end
 
     def tidy(self, block: Block, name: str) -> Block:
         """A block without the blanks before its cells. Refuses a quote that is never closed."""
         rewrite = self.padded or self.delimiter == WHITESPACE
-        if not rewrite and b'"' not in block.data:
+        if not rewrite and not self.has_quotes(block.data):
             return block
-        end, tidied, left_open = self._scan(block.data, rewrite)
-        if left_open:
-            line = block.first_line + line_count(block.data[:end])
-            raise InputError(f"{name}, line {line:,}: a quote is opened and never closed.")
+        _, tidied, left_open = self._scan(block.data, rewrite)
+        if left_open >= 0:
+            line = block.first_line + line_count(block.data[:left_open])
+            raise InputError(
+                f"{name}, line {line:,}: a quote is opened and never closed. "
+                "If quotes are part of the text, use --no-quotes."
+            )
         return block._replace(data=tidied.tobytes()) if rewrite else block
 
     def records(self, block: Block) -> Iterator[Record]:
@@ -73,6 +81,7 @@ class Layout:
             (line.replace("\t", " ").strip() for line in lines) if spaced else lines,
             delimiter=self.delimiter,
             skipinitialspace=self.padded or spaced,
+            quoting=csv.QUOTE_MINIMAL if self.quotes else csv.QUOTE_NONE,
         )
         line = block.first_line
         try:
@@ -83,33 +92,37 @@ class Layout:
         except csv.Error:  # A cell past the csv module's limit.
             return
 
-    def _scan(self, data: bytes, rewrite: bool = False) -> tuple[int, NDArray[np.uint8], bool]:
+    def _scan(self, data: bytes, rewrite: bool = False) -> tuple[int, NDArray[np.uint8], int]:
         tidied = np.empty(len(data) * rewrite, np.uint8)
-        end, size, left_open = _scan(np.frombuffer(data, np.uint8), ord(self.delimiter), self.padded, tidied)
+        letters = np.frombuffer(data, np.uint8)
+        end, size, left_open = _scan(letters, ord(self.delimiter), self.padded, self.quotes, tidied)
         return end, tidied[:size], left_open
 
 
 @tight_kernel
 def _scan(
-    data: NDArray[np.uint8], delimiter: int, padded: bool, tidied: NDArray[np.uint8]
-) -> tuple[int, int, bool]:
+    data: NDArray[np.uint8], delimiter: int, padded: bool, quotes: bool, tidied: NDArray[np.uint8]
+) -> tuple[int, int, int]:
     """Follow quotes as pyarrow does, and fill `tidied`, unless it is empty, with the text less its padding.
 
-    Returns where the last whole record ends, the size of the tidied text, and whether a quote is left open.
+    Returns where the last whole record ends, the size of the tidied text, and where the first record with
+    an open quote starts, or -1. A quote counts as open if it runs over lines and ends in the middle of a cell.
     """
     spaced = delimiter == _SPACE
     end = size = 0
-    quoted = just_closed = gap = False
+    left_open = -1
+    quoted = just_closed = gap = many_lines = False
     cell_start = line_start = True
     for position in range(len(data)):
         letter = data[position]
         if quoted:
             quoted = letter != _QUOTE
             just_closed = not quoted
+            many_lines |= letter in (_LF, _CR)
         elif letter in (_LF, _CR):
             end = position + 1
             cell_start = line_start = True
-            gap = just_closed = False
+            gap = just_closed = many_lines = False
         elif letter in (_SPACE, _TAB) and (spaced or (padded and cell_start)):
             gap = spaced and not line_start
             cell_start = True
@@ -118,10 +131,13 @@ def _scan(
             if gap and len(tidied):
                 tidied[size] = _SPACE
                 size += 1
-            quoted = letter == _QUOTE and (cell_start or just_closed)
+            quoted = quotes and letter == _QUOTE and (cell_start or just_closed)
+            many_lines &= not cell_start
+            if just_closed and many_lines and not quoted and left_open < 0 and letter != delimiter:
+                left_open = end
             cell_start = letter == delimiter
             gap = just_closed = line_start = False
         if len(tidied):
             tidied[size] = letter
             size += 1
-    return end, size, quoted
+    return end, size, end if quoted and left_open < 0 else left_open

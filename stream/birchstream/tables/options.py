@@ -22,6 +22,7 @@ class ReadSettings(Settings, frozen=True, kw_only=True):
     )
     decimal: Annotated[Mark | None, Doc("the decimal mark", "input")] = None
     header: Annotated[bool | None, Doc("whether the table's first line names its columns", "input")] = None
+    quotes: Annotated[bool, Doc("take quotes in delimited text to enclose a cell", "input")] = True
     skip_rows: Annotated[Whole | None, Doc("lines above the table and its header", "input")] = None
     skip_footer: Annotated[Whole | None, Doc("lines below the table, such as totals", "input")] = None
     missing: Annotated[Names, Doc("words that mean no value, besides NA, null and the like", "input")] = ()
