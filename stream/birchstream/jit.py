@@ -9,11 +9,11 @@ import functools
 import hashlib
 import logging
 import os
+import pickle
 import re
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import numba
 from numba.core import caching, event
@@ -24,6 +24,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _PACKAGE = Path(__file__).parent
 # Everything in fastmath except the flags that remove NaN and infinity checks.
 _FASTMATH = {"reassoc", "contract", "nsz"}
+# numba does not sync its files, so a power cut can leave part of one.
+_CUT_SHORT = (EOFError, pickle.UnpicklingError)
 _log = logging.getLogger("birchstream")
 
 
@@ -55,39 +57,68 @@ def _compile(function: Function, **options: bool) -> Function:
         nogil=True, fastmath=_FASTMATH, error_model="numpy", no_cfunc_wrapper=True, **options
     )
     dispatcher = decorate(function)
-    if root := _cache_root():
-        # numba reads this global when a cache is made; restoring it leaves the user's own kernels alone.
-        theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(root / _source_key(function.__module__))
-        try:
-            dispatcher._cache = _Cache(function)
-        finally:
-            numba.config.CACHE_DIR = theirs
+    dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
 
 
+class _Locator(caching._SourceFileBackedLocatorMixin, caching._CacheLocator):  # type: ignore[misc]
+    """A kernel's folder. numba's own locators refuse a folder that can only be read."""
+
+    def __init__(self, function: Callable[..., Any], file: str) -> None:
+        self._py_file, self._lineno = file, function.__code__.co_firstlineno
+        self._folder = (
+            _cache_root() / _source_key(function.__module__) / self.get_suitable_cache_subpath(file)
+        )
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], file: str) -> Self:
+        return cls(function, file)
+
+    def get_cache_path(self) -> str:
+        return str(self._folder)
+
+
+class _Files(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = (_Locator,)
+
+
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    """A kernel that cannot be loaded is compiled, and one that cannot be saved still runs."""
+
+    _impl_class = _Files
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         # numba's own method first imports the whole compiler, and SciPy with it. Cached code needs neither.
         rtsys.initialize(context)
-        return self._load_overload(signature, context)
+        with contextlib.suppress(OSError):
+            try:
+                return self._load_overload(signature, context)
+            except _CUT_SHORT:
+                self.flush()
+        return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with contextlib.suppress(OSError):  # On a full disk, the kernel still runs.
+        try:
             super().save_overload(signature, compiled)
+        except (OSError, *_CUT_SHORT):
+            _warn_unsaved()
 
 
 @functools.cache
-def _cache_root() -> Path | None:
-    """The user's cache folder, or None if it cannot be written. Kernels then compile in each process."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (never raises)
-    root = Path(os.environ.get("BIRCHSTREAM_CACHE") or Path(home, "birchstream"))
+def _cache_root() -> Path:
     try:
-        root.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=root).close()
-    except OSError:
-        _log.warning("Cannot write to %s: set BIRCHSTREAM_CACHE to keep compiled code between runs.", root)
-        return None
-    return root
+        home = Path.home()
+    except RuntimeError:
+        home = Path("/")  # As Docker gives a user that has none.
+    caches = os.environ.get("XDG_CACHE_HOME") or home / ".cache"
+    return Path(os.environ.get("BIRCHSTREAM_CACHE") or Path(caches, "birchstream")).absolute()
+
+
+@functools.cache
+def _warn_unsaved() -> None:
+    _log.warning(
+        "Cannot write to %s: set BIRCHSTREAM_CACHE to keep compiled code between runs.", _cache_root()
+    )
 
 
 @functools.cache
@@ -109,9 +140,7 @@ class _Announcer(event.Listener):  # type: ignore[misc]
     def on_start(self, compilation: Any) -> None:
         if not self.announced and compilation.data["dispatcher"].py_func.__module__.startswith("birchstream"):
             self.announced = True
-            _log.info(
-                "Compiling the inner loops for this machine. It happens once, and takes under a minute."
-            )
+            _log.info("Compiling the inner loops that this needs, in under a minute. Later runs reuse them.")
 
     def on_end(self, compilation: Any) -> None:
         pass
