@@ -125,7 +125,11 @@ class MethodSettings(Settings, frozen=True, kw_only=True):
     reduction: Annotated[Count, Doc("pre-cluster each part to 1/N of its size", "CURE")] = 3
     drop_outliers: Annotated[bool, Doc("drop slow-growing clusters on the way", "CURE")] = True
     eps: Annotated[
-        Positive | None, Doc("neighbourhood radius in the data's units; suggested if left out", "DBSCAN")
+        Positive | None,
+        Doc(
+            "neighbourhood radius in the data's units, km for haversine, or 1 - cosine; suggested if left out",
+            "DBSCAN",
+        ),
     ] = None
     min_samples: Annotated[
         Count, Doc("points within eps, itself included, that make a point core", "DBSCAN")

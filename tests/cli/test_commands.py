@@ -100,6 +100,35 @@ def test_wide_tables_and_many_clusters_stay_short(birchstream):
     assert any(line.endswith("more columns and 10 more clusters.") for line in lines)
 
 
+def test_embeddings_are_explained_by_their_rows(birchstream):
+    random, topics = np.random.default_rng(0), np.arange(90) % 2
+    vectors = random.normal(random.choice([-1, 1], (2, 64))[topics], 0.3)
+    text = [f"Note {row}, which is long. {'So it goes. ' * 5}On {'ab'[row % 2]}" for row in range(90)]
+    pq.write_table(pa.table({"id": np.arange(90), "text": text, "v": vectors.tolist()}), "notes.parquet")
+    out = birchstream("cluster notes.parquet -k 2 --metric cosine").out
+    assert "".join(re.findall(r"typical row: text=Note.*On (.), id=", out)) in ("aaabbb", "bbbaaa")
+    assert re.findall(r"v\[.*?\]", out) == ["v[0..63]"]
+    np.save("notes.npy", vectors)
+    assert re.findall(r"x\d\S*", birchstream("cluster notes.npy -k 2 --metric cosine").out) == ["x0..x63"]
+
+
+def test_an_element_that_parts_the_clusters_is_still_named(birchstream):
+    rows = np.random.default_rng(0).random((90, 64))
+    rows[::2, 7] += 9
+    np.save("rows.npy", rows)
+    assert re.search(r"Driven by +x7 100%.*x7 high", birchstream("cluster rows.npy -k 2").out, re.DOTALL)
+
+
+def test_dense_places_can_be_found_on_a_map_from_the_table(birchstream):
+    places = np.repeat([[48.857, 2.352], [-33.868, 151.209], [0, 0]], [40, 20, 1], axis=0)
+    places += np.resize([0.003, -0.003], 61)[:, None]
+    pq.write_table(pa.table({"lat": places[:, 0], "lon": places[:, 1], "w": [7] * 60 + [3]}), "map.parquet")
+    line = "cluster map.parquet --columns lat,lon --metric haversine --method dbscan --eps 2"
+    out = birchstream(line).out
+    assert re.search(r"eps 2 km.*Noise +1 row in.* 48\.857 +2\.352\n.* -33\.868 +151\.209\n", out, re.DOTALL)
+    assert re.search(r"Noise +a weight of 3 in no cluster", birchstream(f"{line} --weight w").out)
+
+
 @pytest.mark.parametrize(
     ("values", "shown"),
     [

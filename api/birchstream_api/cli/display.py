@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from birchstream.files.predict import Prediction
 
 _MOST_CLUSTERS, _MOST_EXPLAINED, _MOST_NAMES = 50, 12, 16
-_NAME_WIDTH, _PIPED_WIDTH = 24, 160
+# From this many numbered columns, of which none has this share of the separation, rows are embeddings.
+_EMBEDDING_COLUMNS, _LEADING_SHARE = 32, 0.1
+_NAME_WIDTH, _TEXT_WIDTH, _PIPED_WIDTH = 24, 60, 160
 _METHODS = {
     "kmeans": "k-means",
     "bisecting": "bisecting k-means",
@@ -31,6 +33,7 @@ _METHODS = {
     "cure": "CURE",
     "dbscan": "DBSCAN",
 }
+_UNITS = {"haversine": "distances are in km", "cosine": "only a row's direction counts"}
 _log = logging.getLogger("birchstream")
 
 
@@ -87,7 +90,8 @@ def _close(warnings: Sequence[str], written: Iterable[str]) -> None:
 def _headline(result: Result) -> str:
     method = _METHODS.get(result.method, f"{result.method} clustering")
     how = f", -k {result.k_choice.rule}" if result.k_choice else ""
-    how += f", eps {result.eps:.6g}" if result.eps else ""
+    if result.eps:
+        how += f", eps {result.eps:.6g}" + (" km" if result.metric == "haversine" else "")
     how += f", {result.metric} metric" if result.metric != "euclidean" else ""
     return f"{counted(result.k, 'cluster')} in {counted(result.rows, 'row')} ({method}{how})"
 
@@ -95,7 +99,7 @@ def _headline(result: Result) -> str:
 def _facts(result: Result) -> Table:
     facts = {
         "Columns": _listed(_whole_lists(result.columns)),
-        "Scale": "none: columns count in their own units",
+        "Scale": "none: " + _UNITS.get(result.metric, "columns count in their own units"),
     }
     if result.scale != "none":
         facts["Scale"] = "standard: each column is divided by its spread"
@@ -107,7 +111,11 @@ def _facts(result: Result) -> Table:
         cause = "a missing value" + (", or only zeros," if result.metric == "cosine" else "")
         facts["Skipped"] = f"{counted(result.skipped_rows, 'more row')}, with {cause} in the measured columns"
     if result.noise:
-        facts["Noise"] = f"{counted(result.noise, 'row')} in no cluster (label -1)"
+        # A result does not say whether its rows had weights, but only then do its sizes not add up to them.
+        weighted = result.noise + sum(cluster.size for cluster in result.clusters) != result.rows
+        weighted &= result.k == len(result.clusters)
+        amount = f"a weight of {number(result.noise)}" if weighted else counted(result.noise, "row")
+        facts["Noise"] = f"{amount} in no cluster (label -1)"
     facts["Driven by"] = _drivers(result)
     scores = [f"SSE {number(result.sse)}"]
     scores += [f"silhouette {result.silhouette:.2f} (1 is best)"] if result.silhouette is not None else []
@@ -126,7 +134,9 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _whole_lists(names: Sequence[str]) -> list[str]:
-    """The names v[0], v[1] and v[2] become v[0..2]."""
+    """The names v[0], v[1] and v[2] become v[0..2], and many such as x0, x1 and x2 become x0..x2."""
+    if len(names) > _MOST_NAMES and all(name == f"x{place}" for place, name in enumerate(names)):
+        return [f"{names[0]}..{names[-1]}"]
     runs = (list(run) for _, run in itertools.groupby(names, lambda name: re.sub(r"\[\d+\]$", "[]", name)))
     return [run[0] if len(run) == 1 else f"{run[0][:-1]}..{run[-1].rpartition('[')[2]}" for run in runs]
 
@@ -139,8 +149,17 @@ def _separation(result: Result) -> np.ndarray:
     return np.asarray(between / (between.sum() or 1.0))
 
 
+def _is_embedding(result: Result) -> bool:
+    """Whether the columns mean nothing one by one, so that only rows can tell what a cluster is."""
+    return (
+        len(result.columns) >= _EMBEDDING_COLUMNS
+        and len(_whole_lists(result.columns)) == 1
+        and bool(_separation(result).max() < _LEADING_SHARE)
+    )
+
+
 def _drivers(result: Result) -> str:
-    if result.k < 2 or len(result.columns) < 2 or result.metric == "haversine":
+    if result.k < 2 or len(result.columns) < 2 or result.metric == "haversine" or _is_embedding(result):
         return ""
     shares = _separation(result)
     leading = np.argsort(-shares, kind="stable")[:5]
@@ -160,8 +179,9 @@ def _centres(result: Result, width: int) -> Iterator[Text]:
         _aligned("Share", [percent(cluster.share) for cluster in clusters]),
     ]
     means: dict[int, list[str]] = {}
-    for column in np.argsort(-_separation(result), kind="stable"):
-        values = numbers([cluster.center[column] for cluster in clusters])
+    for column in [] if _is_embedding(result) else np.argsort(-_separation(result), kind="stable"):
+        spread = float(np.median([cluster.spread[column] for cluster in clusters]))
+        values = numbers([cluster.center[column] for cluster in clusters], spread)
         cells = _aligned(clipped(result.columns[column], _NAME_WIDTH), values)
         if sum(len(taken[-1]) + 2 for taken in [*counts, *means.values()]) + len(cells[-1]) > width:
             break
@@ -171,7 +191,8 @@ def _centres(result: Result, width: int) -> Iterator[Text]:
     yield from map(Text, lines)
     hidden = {"more column": len(result.columns) - len(means), "more cluster": result.k - len(clusters)}
     rest = " and ".join(counted(count, noun) for noun, count in hidden.items() if count)
-    yield Text("Means, in the data's units." + (f" --json has {rest}." if rest else ""), "dim")
+    note = "Means, in the data's units." if means else "No means are shown."
+    yield Text(note + (f" --json has {rest}." if rest else ""), "dim")
 
 
 def _aligned(header: str, cells: list[str]) -> list[str]:
@@ -181,17 +202,31 @@ def _aligned(header: str, cells: list[str]) -> list[str]:
 
 def _explanations(result: Result, width: int) -> Table:
     grid, room = _grid(), width - len("Cluster 10  ")
+    explain = _by_rows if _is_embedding(result) else _by_traits
     for cluster in result.clusters[:_MOST_EXPLAINED]:
-        lines = [printable(trait.text) for trait in cluster.traits[:3]] or ["no number stands out"]
-        text = Text("\n".join(lines + _favourites(cluster.common_values)))
-        if cluster.typical_rows:
-            text.append("\n" + _typical(cluster, result, room), "dim")
-        grid.add_row()
-        grid.add_row(Text(f"Cluster {cluster.id}", "bold"), text)
-    if result.k > _MOST_EXPLAINED:
+        if lines := explain(cluster, result, room):
+            grid.add_row()
+            grid.add_row(Text(f"Cluster {cluster.id}", "bold"), Text("\n").join(lines))
+    if result.k > _MOST_EXPLAINED and grid.rows:
         grid.add_row()
         grid.add_row("", Text("--json and --report explain the other clusters.", "dim"))
     return grid
+
+
+def _by_traits(cluster: Cluster, result: Result, width: int) -> list[Text]:
+    lines = [printable(trait.text) for trait in cluster.traits[:3]] + _favourites(cluster.common_values)
+    typical = [Text(_typical(row, result, width), "dim") for row in cluster.typical_rows[:1]]
+    return [*map(Text, lines or ["nothing stands out"]), *typical]
+
+
+def _by_rows(cluster: Cluster, result: Result, width: int) -> list[Text]:
+    """Every typical row, led by the column with the longest text: that is likely what was embedded."""
+    lines, rows = _favourites(cluster.common_values), cluster.typical_rows
+    if names := [name for row in rows[:1] for name in row if name not in result.columns]:
+        names.sort(key=lambda name: -sum(len(row[name]) for row in rows if isinstance(row[name], str)))
+        text_width = max(width - cell_len(f"typical row: {names[0]}=, …"), _NAME_WIDTH)
+        lines += [_line({name: row[name] for name in names}, width, text_width) for row in rows]
+    return list(map(Text, lines))
 
 
 def _favourites(values: Sequence[CommonValue]) -> list[str]:
@@ -204,13 +239,17 @@ def _favourites(values: Sequence[CommonValue]) -> list[str]:
     return list(best.values())[:3]
 
 
-def _typical(cluster: Cluster, result: Result, width: int) -> str:
-    """As much of the most typical row as fits a line, starting with what was not measured."""
-    row = cluster.typical_rows[0]
+def _typical(row: dict[str, Any], result: Result, width: int) -> str:
+    """Starts with what was not measured."""
     names = [name for name in row if result.left_out.get(name) != "constant"] or list(row)
+    names.sort(key=lambda name: name in result.columns)
+    return _line({name: row[name] for name in names}, width, _TEXT_WIDTH)
+
+
+def _line(row: dict[str, Any], width: int, text_width: int) -> str:
+    """As much of a typical row as fits a line."""
     first, *cells = (
-        f"{clipped(name, _NAME_WIDTH)}={_cell(row[name])}"
-        for name in sorted(names, key=lambda name: name in result.columns)
+        f"{clipped(name, _NAME_WIDTH)}={_cell(value, text_width)}" for name, value in row.items()
     )
     line = f"typical row: {first}"
     for cell in cells:
@@ -220,8 +259,8 @@ def _typical(cluster: Cluster, result: Result, width: int) -> str:
     return line
 
 
-def _cell(value: Any) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else clipped("" if value is None else str(value), 60)
+def _cell(value: Any, width: int) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else clipped("" if value is None else str(value), width)
 
 
 def _grid() -> Table:
