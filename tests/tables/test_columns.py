@@ -117,6 +117,12 @@ def test_lists_are_embeddings_and_a_null_keeps_its_place(save, kind):
     assert again.to_batch(loaded.table.slice(3)).rows.tolist() == [[3, 5, 6], [4, 7, 8]]
 
 
+def test_single_numbers_beside_an_embedding_are_taken_only_by_name(save):
+    path = save("a.parquet", {"length": 100 * X, "emb": RANDOM.normal(size=(COUNT, 16)).tolist()})
+    assert load(path).selection.left_out == {"length": "beside an embedding"}
+    assert load(path, columns="length,emb").rows.shape == (COUNT, 17)
+
+
 def test_a_list_of_another_length_is_named(save):
     with pytest.raises(InputError, match="Row 2, column 'emb': the list has 3 numbers, not 2"):
         load(save("a.parquet", {"emb": [[1.0, 2], [3, 4], [5, 6, 7]]}), columns="emb")

@@ -38,6 +38,7 @@ SAMPLE_ROWS = 16_384
 _CONSTANT, _ROW_NUMBER, _ID = "constant", "counts up by one", "an id"
 # Fewer rows than this may count up by chance.
 _LEAST_COUNTING_ROWS = 10
+_EMBEDDING_WIDTH = 16
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uid|uuid|key|pk|sk|index|idx|no|nr|row|serial)[\W_]*$|^id[\W_]|^unnamed: \d+$"
     r"|(row|record|serial|order|account|customer|user)[\W_]?(number|num|id)$|^__index_level_\d+__$|^#$)"
@@ -59,6 +60,7 @@ def choose_columns(source: Source, features: FeatureSettings, label_column: str 
         if label_column in known:
             left_out.setdefault(label_column, "the label column")
         names = _default_columns(source, left_out, warnings)
+        names = _embeddings_alone(source, names, left_out)
     else:
         names = [name for name in dict.fromkeys(map(known.find, features.columns)) if name not in excluded]
         if not names:
@@ -107,6 +109,15 @@ def _default_columns(source: Source, left_out: dict[str, str], warnings: list[st
             return names
     reasons = "; ".join(f"{name!r:.60}: {reason}" for name, reason in list(left_out.items())[:20])
     raise InputError(f"The input has no numeric column to cluster on ({reasons}).")
+
+
+def _embeddings_alone(source: Source, names: list[str], left_out: dict[str, str]) -> list[str]:
+    """Lists are not scaled, so a year or a length beside an embedding would decide the clusters."""
+    lists = [name for name in names if is_vector(source.schema.field(name).type)]
+    if not any((_feature(source, name).width or 0) >= _EMBEDDING_WIDTH for name in lists):
+        return names
+    left_out |= {name: "beside an embedding" for name in names if name not in lists}
+    return lists
 
 
 def _judge(source: Source, sample: pa.Table, name: str) -> Hint | None:
