@@ -13,8 +13,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from benchmarks.common import sse_of_labels
-from birchstream import Birch
+from benchmarks.common import blobs, sse_of_labels
+from birchstream import Birch, cluster_files
 
 ROWS, TRUTH = make_blobs(6000, centers=[[0, 0], [20, 0], [0, 20], [20, 25]], random_state=0)
 
@@ -98,3 +98,11 @@ def test_labelling_against_many_entries_takes_flat_memory():
     tracemalloc.stop()
     assert len(model.summary_) == 10_000
     assert peak < 50 * len(labels)
+
+
+def test_faint_clusters_in_many_columns_are_refined_unasked(tmp_path):
+    data = blobs(0.3 * np.random.default_rng(0).standard_normal((30, 256)), 30_000)
+    rough, default = (Birch(30, refine=passes).fit_predict(data.rows) for passes in (0, None))
+    assert adjusted_rand_score(data.labels, rough) < 0.9 < adjusted_rand_score(data.labels, default)
+    np.save(tmp_path / "rows.npy", data.rows)
+    assert cluster_files(tmp_path / "rows.npy", k=30).sse == pytest.approx(sse_of_labels(data.rows, default))

@@ -25,6 +25,7 @@ from birchstream.estimators.inputs import (
 )
 from birchstream.methods.clustering import Clustering
 from birchstream.methods.describe import describe
+from birchstream.methods.refinement import refine
 from birchstream.methods.table import cluster_summary
 from birchstream.result import Result
 from birchstream.scaling import choose_scale
@@ -44,7 +45,7 @@ _DEFAULTS: dict[str, Any] = {
     },
     "metric": "euclidean",
     "scale": "none",
-    "refine": 0,
+    "refine": None,
     "threads": None,
     "random_state": None,
 }
@@ -102,10 +103,7 @@ class Birch(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             for batch in state.space.batches(rows, weights):
                 state.tree.insert(batch)
             state.rows = len(rows)
-            clustering = self._cluster(state)
-            for _ in range(self.refine if clustering.has_centres else 0):
-                labels = label_rows(clustering, rows, weights)[0]
-                clustering = clustering.refined(_groups(clustering, rows, weights, labels))
+            clustering = refine(self._cluster(state), self.refine, lambda now, _: _groups(now, rows, weights))
             self.labels_, self.inertia_ = label_rows(clustering, rows, weights)
             if not clustering.has_centres:
                 deviations = _groups(clustering, rows, weights, self.labels_).squared_deviations
@@ -176,7 +174,7 @@ class Birch(ClusterMixin, BaseEstimator):  # type: ignore[misc]
 
     def _new_state(self, rows: Any, weights: Any) -> _State:
         """An empty tree, under a scale chosen from a sample of the rows."""
-        if not isinstance(self.refine, int | np.integer) or self.refine < 0:
+        if self.refine is not None and not (isinstance(self.refine, int | np.integer) and self.refine >= 0):
             raise InputError(f"refine must be a whole number from 0, not {self.refine!r}.")
         features = FeatureSettings.pick(vars(self))
         space = Space.unscaled(column_names(self), features.metric)
@@ -222,7 +220,11 @@ def _sample(rows: Any, weights: Any, space: Space) -> Batch:
     return next(space.batches(rows[chosen], None if weights is None else weights[chosen]))
 
 
-def _groups(clustering: Clustering, rows: np.ndarray, weights: np.ndarray | None, labels: Labels) -> Summary:
+def _groups(
+    clustering: Clustering, rows: np.ndarray, weights: np.ndarray | None, labels: Labels | None = None
+) -> Summary:
+    """A feature for the rows of each cluster."""
+    labels = label_rows(clustering, rows, weights)[0] if labels is None else labels
     parts = []
     for batch in clustering.space.batches(rows, weights):
         parts.append(Summary.of_groups(batch, labels[: len(batch)], clustering.k))

@@ -11,6 +11,7 @@ from birchstream.files.labellers import Labeller, RuleLabeller
 from birchstream.files.passes import label, summarise
 from birchstream.files.tally import Tally
 from birchstream.methods.clustering import Clustering
+from birchstream.methods.refinement import refine
 from birchstream.methods.table import cluster_summary
 from birchstream.summary import Summary
 from birchstream.tables.splice import Originals
@@ -23,18 +24,14 @@ def cluster_locally(job: Job) -> Clustering:
     def tally_of(clustering: Clustering, stage: str) -> Tally:
         return label(job.source, job.plan, RuleLabeller(clustering), tick=job.ticker(stage), explain=False)
 
-    return refine(job, cluster_rows_summary(job, summary), tally_of)
+    return refine_on_rows(job, cluster_rows_summary(job, summary), tally_of)
 
 
-def refine(job: Job, clustering: Clustering, tally_of: Callable[[Clustering, str], Tally]) -> Clustering:
-    """Lloyd's steps on the rows, until the centres rest. `tally_of` makes one pass, under a stage's name."""
-    passes = job.settings.run.refine
-    for number in range(1, passes + 1):
-        tally = tally_of(clustering, f"Refining {number}/{passes}")
-        before, clustering = clustering, clustering.refined(tally.groups)
-        if (before.centres == clustering.centres).all():
-            break
-    return clustering
+def refine_on_rows(
+    job: Job, clustering: Clustering, tally_of: Callable[[Clustering, str], Tally]
+) -> Clustering:
+    """`tally_of` makes one pass, under a stage's name."""
+    return refine(clustering, job.settings.run.refine, lambda now, n: tally_of(now, f"Refining {n}").groups)
 
 
 def cluster_rows_summary(job: Job, summary: Summary) -> Clustering:

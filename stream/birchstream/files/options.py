@@ -61,9 +61,12 @@ class RunSettings(Settings, frozen=True, kw_only=True):
     """How the passes over the rows are run."""
 
     refine: Annotated[
-        Annotated[int, msgspec.Meta(ge=0, le=1000)],
-        Doc("more passes over the rows, each moving the centres to their rows' means", "k-means"),
-    ] = 0
+        Annotated[int, msgspec.Meta(ge=0, le=1000)] | None,
+        Doc(
+            "more passes that move the centres to their rows' means (default: if the summary needs them)",
+            "k-means",
+        ),
+    ] = None
     memory: Annotated[Size | None, Doc("a cap for the whole job, such as 512MB", "resources")] = None
     scheduler: Annotated[
         Text | None, Doc("run on a dask cluster: local, or a scheduler's address", "resources")

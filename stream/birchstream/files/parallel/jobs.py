@@ -12,7 +12,7 @@ from birchstream.density.radius import rounded_up
 from birchstream.errors import InputError
 from birchstream.files.job import Job
 from birchstream.files.labellers import RuleLabeller
-from birchstream.files.local import cluster_rows_summary, label_locally, refine
+from birchstream.files.local import cluster_rows_summary, label_locally, refine_on_rows
 from birchstream.files.parallel.birch import TreePlan, summarise_parts
 from birchstream.files.parallel.dbscan import Survey
 from birchstream.files.parallel.dbscan_model import FIELDS, AnswerLabeller, rule_for
@@ -64,7 +64,7 @@ class _Run:
             clustering = minibatch_kmeans(self.workers, parts, self._tree, job.settings.method, cluster)[0]
         else:
             clustering = cluster(summarise_parts(self.workers, parts, self._tree))
-        clustering = refine(job, clustering, self._label_parts)
+        clustering = refine_on_rows(job, clustering, self._label_parts)
         if job.settings.outputs.output and not job.settings.run.scheduler:
             return clustering, label_locally(job, RuleLabeller(clustering))
         tally = self._label_parts(clustering, "Labelling", self.drafts)
