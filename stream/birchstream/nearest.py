@@ -12,7 +12,18 @@ import numpy as np
 
 from birchstream.arrays import Floats, Labels, Singles, frozen
 from birchstream.jit import inline_kernel, inner_kernel, tight_kernel
-from birchstream.simd import LANES, Lanes, broadcast, load, load_strided, narrow, splat, store, where_less
+from birchstream.simd import (
+    LANES,
+    Lanes,
+    aligned_zeros,
+    broadcast,
+    load,
+    load_strided,
+    narrow,
+    splat,
+    store,
+    where_less,
+)
 from birchstream.threads import map_ranges
 
 _CENTRES_AT_ONCE = 4
@@ -62,7 +73,7 @@ class Centres:
         found = Nearest(np.empty(len(rows), np.int32), np.empty(len(rows)), np.empty(len(rows)))
 
         def search(start: int, stop: int) -> None:
-            tile = np.empty((width + 4, LANES), np.float32)
+            tile = aligned_zeros((width + 4) * LANES).reshape(-1, LANES)
             _search(self._table, rows, start, stop, skip_self, tile, found)
 
         map_ranges(search, len(rows), (count + 24) * (width + 4) / 4)

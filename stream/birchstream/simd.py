@@ -9,15 +9,24 @@ import operator
 from collections.abc import Callable
 from typing import Any, cast
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
+from birchstream.arrays import Singles
+
 LANES = 16
 
 Lanes = Any
 """A vector inside a kernel. It supports +, - and *."""
+
+
+def aligned_zeros(size: int) -> Singles:
+    """An array that starts on a cache line. A vector load that straddles two costs double."""
+    memory = np.zeros(size + LANES, np.float32)
+    return memory[-memory.ctypes.data % 64 // 4 :][:size]
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
@@ -128,6 +137,18 @@ def where_less(_: Any, first: Any, second: Any, chosen: Any, otherwise: Any) -> 
         return builder.select(builder.fcmp_ordered("<", values[0], values[1]), values[2], values[3])
 
     return chosen(first, second, chosen, otherwise), generate
+
+
+@_instruction
+def pair_sums(_: Any, first: Any, second: Any) -> Any:
+    """The sums of neighbouring lanes: eight from `first`, then eight from `second`."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        kind = ir.VectorType(ir.IntType(32), LANES)
+        orders = (ir.Constant(kind, list(range(start, 2 * LANES, 2))) for start in (0, 1))
+        return builder.fadd(*(builder.shuffle_vector(*values, order) for order in orders))
+
+    return first(first, second), generate
 
 
 @_instruction

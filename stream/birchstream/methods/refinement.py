@@ -7,7 +7,7 @@ from birchstream.summary import Summary
 
 # In hundreds of noisy columns, a row is nearer to a heavy entry than to its own kind, so entries mix clusters.
 # Such a summary keeps less than this share of the variance, and only the rows can place the centres.
-_LEAST_KEPT = 0.15
+_LEAST_KEPT = 0.25
 _MOST_UNASKED_PASSES = 10
 # Unasked passes end when one lowers the SSE by less than this share.
 _LEAST_GAIN = 2e-4

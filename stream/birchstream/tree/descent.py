@@ -10,8 +10,19 @@ import numpy as np
 
 from birchstream.arrays import Floats, Indices, Labels, Mask, Singles, signed, unsigned
 from birchstream.jit import inline_kernel, inner_kernel, tight_kernel
-from birchstream.simd import LANES, Lanes, broadcast, least, load, prefetch, splat, store
-from birchstream.tree.nodes import ROOT, Nodes, separation
+from birchstream.simd import (
+    LANES,
+    Lanes,
+    aligned_zeros,
+    broadcast,
+    least,
+    load,
+    pair_sums,
+    prefetch,
+    splat,
+    store,
+)
+from birchstream.tree.nodes import ROOT, WIDE, Nodes, separation
 
 MISS = -1
 # Rows that descend together, a level at a time. They stay in the cache, and the processor overlaps them.
@@ -40,7 +51,7 @@ class Descent(NamedTuple):
 def new_descent(tree: Nodes) -> Descent:
     _, groups, width, _ = tree.signposts.shape
     return Descent(
-        np.zeros((TILE, width), np.float32),
+        aligned_zeros(TILE * width).reshape(TILE, width),
         np.empty(TILE, np.bool_),
         np.empty(TILE, np.int32),
         np.empty((_TALLEST_TREE + 1, groups * LANES), np.float32),
@@ -63,10 +74,27 @@ def enter(tree: Nodes, points: Floats, source: int, descent: Descent, row: int, 
 
 
 @inline_kernel
+def _four_children(signposts: Singles, start: int, rows: Singles, values: int, width: int) -> Lanes:
+    """Squared distances in a wide tree, each as four lanes that are still to be added."""
+    a = b = c = d = splat(np.float32(0))
+    for column in range(0, width, LANES):
+        row, at = load(rows, values + column), start + column
+        gap_a, gap_b = row - load(signposts, at), row - load(signposts, at + width)
+        gap_c, gap_d = row - load(signposts, at + 2 * width), row - load(signposts, at + 3 * width)
+        a, b, c, d = a + gap_a * gap_a, b + gap_b * gap_b, c + gap_c * gap_c, d + gap_d * gap_d
+    return pair_sums(pair_sums(a, b), pair_sums(c, d))
+
+
+@inline_kernel
 def _distances(tree: Nodes, node: int, group: int, rows: Singles, row: int) -> Lanes:
     """From a row to sixteen of a node's children, squared."""
     groups, width = tree.signposts.shape[1:3]
     start, values = (node * groups + group) * width * LANES, row * width
+    if width >= WIDE:  # Empty slots then cost nothing.
+        a = b = c = d = splat(np.float32(np.inf))
+        for slot in range(min(tree.counts[node] - group * LANES - 1, LANES - 1) // 4 * 4, -1, -4):
+            a, b, c, d = _four_children(tree.signposts, start + slot * width, rows, values, width), a, b, c
+        return pair_sums(pair_sums(a, b), pair_sums(c, d))
     # Two sums, so that one addition need not wait for the last.
     total = other = splat(np.float32(0))
     for column in range(width):
@@ -98,7 +126,7 @@ def _step(tree: Nodes, features: Labels, row: int, distances: Lanes, limit: floa
 def _descend_four(tree: Nodes, features: Labels, rows: Singles, first: int, limit: float) -> None:
     """Take four rows of the tile from their nodes to the nearest child, or to MISS if it is beyond `limit`."""
     groups, width = tree.signposts.shape[1:3]
-    if groups > 1:
+    if groups > 1 or width >= WIDE:
         for row in range(first, first + 4):
             node = features[row] - tree.capacity
             slot, distance = nearest_slot(tree, node, rows, row)

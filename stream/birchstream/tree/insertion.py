@@ -10,10 +10,13 @@ import numpy as np
 
 from birchstream.arrays import Floats, Indices, Labels, signed, unsigned
 from birchstream.jit import inline_kernel, tight_kernel
+from birchstream.simd import prefetch
 from birchstream.summary import add_deviations, add_point, gather_row, settle
 from birchstream.threads import map_ranges, map_threads, share_count
 from birchstream.tree.descent import MISS, TILE, Descent, enter, new_descent, route, search
 from birchstream.tree.nodes import ENTRIES, Nodes, add_entry, post
+
+_AHEAD = 4
 
 
 class Arrivals(NamedTuple):
@@ -89,13 +92,16 @@ def _absorb(
     offsets: Floats,
     mine: Indices,
 ) -> None:
-    features = tree.features
+    features, width = tree.features, rows.points.shape[1]
     for first in range(0, len(waiting), TILE):
         count = 0
         for position in range(first, min(first + TILE, len(waiting))):  # No branch: it would be a coin toss.
             mine[count] = position
             count += (targets[position] != MISS) & (owners[targets[position] >> 3] == share)
-        for position in mine[:count]:
+        for turn in range(count):
+            position, ahead = mine[turn], waiting[mine[min(turn + _AHEAD, count - 1)]] * width
+            for value in range(ahead, ahead + width, 8):
+                prefetch(rows.points, value)
             row, entry = unsigned(waiting[position]), unsigned(targets[position])
             weight = rows.weights[row] if len(rows.weights) else 1.0
             if not tree.stale[entry]:

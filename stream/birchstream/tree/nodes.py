@@ -9,13 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchstream.arrays import Floats, Indices, Labels, Mask, Singles, frozen, signed
+from birchstream.arrays import Floats, Indices, Labels, Mask, Singles, frozen, signed, unsigned
 from birchstream.jit import inline_kernel, inner_kernel, tight_kernel
-from birchstream.simd import LANES, splat, store
+from birchstream.simd import LANES, aligned_zeros, splat, store
 from birchstream.summary import Features, add_deviations, add_point, empty_features
 
 # Positions in `Nodes.tally`.
 ENTRIES, NODES, ROOT = range(3)
+WIDE = 96
+"""From this many columns, a vector of signposts holds sixteen columns of a child, not a column of sixteen."""
 
 
 class Nodes(NamedTuple):
@@ -42,7 +44,7 @@ class Nodes(NamedTuple):
     children: Labels
     """By node and slot: a feature. There is a spare slot for the child that forces a split."""
     signposts: Singles
-    """By node, group of slots, column and lane: the children's means in the frame, infinite in an empty slot."""
+    """By node and group of slots: the children's means in the frame, infinite in an empty slot. See `signpost`."""
     miss_distances: Floats
     """By entry: how far its first row was from the nearest entry, in thresholds, squared. 0 once replanted."""
     leanings: Floats
@@ -58,10 +60,8 @@ def allocate(
     """
     nodes = 2 * planted + _most_nodes(capacity, branching_factor, leaf_capacity)
     widest, width = max(branching_factor, leaf_capacity), len(multipliers)
-    # A vector load that straddles two cache lines costs double.
-    size = nodes * -(-widest // LANES) * width * LANES
-    memory = np.zeros(size + 16, np.float32)
-    signposts = memory[-memory.ctypes.data % 64 // 4 :][:size].reshape(nodes, -1, width, LANES)
+    lines = _padded(width)
+    signposts = aligned_zeros(nodes * -(-widest // LANES) * lines * LANES).reshape(nodes, -1, lines, LANES)
     signposts[0] = np.inf
     return Nodes(
         capacity,
@@ -96,9 +96,13 @@ def bytes_per_entry(width: int, branching_factor: int, leaf_capacity: int) -> fl
     """What an entry can cost in a tree whose nodes are as empty as they may be."""
     widest = max(branching_factor, leaf_capacity)
     feature = 8 * (2 * width + 1) + 9
-    node = feature + 4 * (widest + 3) + 4 * width * (widest + -widest % LANES)
+    node = feature + 4 * (widest + 3) + 4 * _padded(width) * (widest + -widest % LANES)
     working_space = 8 * width + 16
     return feature + working_space + node * _most_nodes(10_000, branching_factor, leaf_capacity) / 10_000
+
+
+def _padded(width: int) -> int:
+    return width + -width % LANES if width >= WIDE else width
 
 
 def _most_nodes(capacity: int, branching_factor: int, leaf_capacity: int) -> int:
@@ -119,13 +123,24 @@ def clear_signposts(tree: Nodes, node: int) -> None:
 
 
 @inline_kernel
+def signpost(tree: Nodes, node: int, slot: int) -> tuple[int, int]:
+    """Where in `signposts` a child's first column lies, and the step to each next one."""
+    groups, width = tree.signposts.shape[1:3]
+    start = (node * groups + slot // LANES) * width * LANES
+    return (start + slot % LANES * width, 1) if width >= WIDE else (start + slot % LANES, LANES)
+
+
+@inline_kernel
 def post(tree: Nodes, feature: int) -> None:
     """Copy a feature's mean to its parent's signposts."""
-    node, slot = tree.parents[feature], tree.slots[feature]
+    node, slot, values = signed(tree.parents[feature]), signed(tree.slots[feature]), tree.signposts.flat
     if node >= 0 and slot < tree.signposts.shape[1] * LANES:
+        start, step = signpost(tree, node, slot)
         for column in range(len(tree.multipliers)):
             value = (tree.features.means[feature, column] - tree.origin[column]) * tree.stretch[column]
-            tree.signposts[node, slot // LANES, column, slot % LANES] = value
+            values[unsigned(start + column * step)] = value
+        for column in range(len(tree.multipliers), tree.signposts.shape[2]):
+            values[unsigned(start + column)] = 0.0
 
 
 @inner_kernel

@@ -11,7 +11,6 @@ import numpy as np
 
 from birchstream.arrays import Floats, Indices, Labels, Singles, signed
 from birchstream.jit import inline_kernel, tight_kernel
-from birchstream.simd import LANES
 from birchstream.summary import Summary
 from birchstream.tree.descent import nearest_slot
 from birchstream.tree.nodes import (
@@ -23,6 +22,7 @@ from birchstream.tree.nodes import (
     relink,
     separation,
     set_frame,
+    signpost,
 )
 
 # Nodes start this full, so that they can grow before they split.
@@ -63,12 +63,12 @@ def plant(entries: Summary, like: Nodes, multipliers: Floats, threshold: float) 
         array[:count] = values
     tree.tally[ENTRIES], tree.levels[0] = count, height
     space = _Workspace(
-        np.empty(entries.means.shape, np.float32),
+        np.zeros((count, tree.signposts.shape[2]), np.float32),
         np.argsort(-entries.weights, kind="stable"),
         np.zeros((planted, 2), np.int64),
         np.empty(count, np.int64),
         np.empty(count, np.int32),
-        np.empty((branching_factor, len(multipliers)), np.float32),
+        np.empty((branching_factor, tree.signposts.shape[2]), np.float32),
         np.empty(branching_factor),
         np.empty(branching_factor, np.int64),
     )
@@ -108,7 +108,7 @@ def _grow(tree: Nodes, space: _Workspace, usual: Floats, most: Indices) -> None:
 def _divide(tree: Nodes, space: _Workspace, node: int, wanted: int, most: int) -> None:
     """Weighted k-means on a node's entries. Once a group is full, lighter entries go to the next nearest."""
     start, stop, width = space.runs[node, 0], space.runs[node, 1], space.points.shape[1]
-    means, heaviest = tree.features.means, space.members[start]
+    means, heaviest, signposts = tree.features.means, space.members[start], tree.signposts.flat
     # The unit is a geometric mean of distances, which a far outlier hardly moves.
     exponents, apart = 0.0, 0
     for position in range(start, stop, 1 + (stop - start) // 16):
@@ -117,7 +117,7 @@ def _divide(tree: Nodes, space: _Workspace, node: int, wanted: int, most: int) -
             exponents, apart = exponents + math.log(distance), apart + 1
     unit = math.exp(-exponents / max(2 * apart, 1))
     for position in range(start, stop):
-        for column in range(width):
+        for column in range(means.shape[1]):
             gap = means[space.members[position], column] - means[heaviest, column]
             space.points[position, column] = min(max(gap * tree.multipliers[column] * unit, -1e15), 1e15)
     for group in range(wanted):
@@ -129,15 +129,16 @@ def _divide(tree: Nodes, space: _Workspace, node: int, wanted: int, most: int) -
     for _ in range(_LLOYD_STEPS):
         for group in range(wanted):
             space.weights[group], space.sizes[group] = 0.0, 0
+            first, step = signpost(tree, node, group)
             for column in range(width):
-                tree.signposts[node, group // LANES, column, group % LANES] = space.centres[group, column]
+                signposts[first + column * step] = space.centres[group, column]
         for position in range(start, stop):
             entry = space.members[position]
             group = nearest_slot(tree, node, space.points, position)[0]
             space.groups[position] = group
             space.sizes[group] += 1
             if space.sizes[group] == most:
-                tree.signposts[node, group // LANES, 0, group % LANES] = np.inf
+                signposts[signpost(tree, node, group)[0]] = np.inf
             space.weights[group] += tree.features.weights[entry]
             share = np.float32(tree.features.weights[entry] / space.weights[group])
             for column in range(width):
