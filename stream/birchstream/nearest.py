@@ -73,7 +73,7 @@ class Centres:
         found = Nearest(np.empty(len(rows), np.int32), np.empty(len(rows)), np.empty(len(rows)))
 
         def search(start: int, stop: int) -> None:
-            tile = aligned_zeros((width + 4) * LANES).reshape(-1, LANES)
+            tile = aligned_zeros((width + 4, LANES), np.float32)
             _search(self._table, rows, start, stop, skip_self, tile, found)
 
         map_ranges(search, len(rows), (count + 24) * (width + 4) / 4)

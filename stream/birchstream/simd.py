@@ -5,28 +5,30 @@ them in registers, which is several times as fast. LLVM maps it onto whatever ve
 Positions are flat offsets into a C-ordered array, and are not checked.
 """
 
+import math
 import operator
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
-
-from birchstream.arrays import Singles
+from numpy.typing import NDArray
 
 LANES = 16
 
+Value = TypeVar("Value", bound=np.floating)
 Lanes = Any
 """A vector inside a kernel. It supports +, - and *."""
 
 
-def aligned_zeros(size: int) -> Singles:
+def aligned_zeros(shape: tuple[int, ...], dtype: type[Value]) -> NDArray[Value]:
     """An array that starts on a cache line. A vector load that straddles two costs double."""
-    memory = np.zeros(size + LANES, np.float32)
-    return memory[-memory.ctypes.data % 64 // 4 :][:size]
+    size = math.prod(shape)
+    memory = np.zeros(size + LANES, dtype)
+    return memory[-memory.ctypes.data % 64 // memory.itemsize :][:size].reshape(shape)
 
 
 class _LanesType(types.Type):  # type: ignore[misc]

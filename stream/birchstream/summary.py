@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from birchstream.arrays import Floats, Indices, Labels, Mask, frozen
+from birchstream.arrays import Floats, Indices, Labels, Mask, frozen, signed, unsigned
 from birchstream.batch import Batch
 from birchstream.errors import InputError
 from birchstream.jit import inline_kernel, tight_kernel
+from birchstream.simd import LANES, aligned_zeros, load, splat, store
 
 NO_WEIGHTS = frozen(np.empty(0))
 """What a kernel gets in place of weights when each row counts once."""
@@ -28,7 +29,9 @@ class Features(NamedTuple):
 
 
 def empty_features(count: int, width: int) -> Features:
-    return Features(np.zeros(count), np.zeros((count, width)), np.zeros((count, width)))
+    return Features(
+        np.zeros(count), aligned_zeros((count, width), np.float64), aligned_zeros((count, width), np.float64)
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +150,17 @@ def gather_row(
 ) -> None:
     """Add a row without moving the feature's mean, which saves a division. `settle` must follow."""
     features.weights[target] += weight
-    for column in range(rows.shape[1]):
+    width, weights = rows.shape[1], splat(weight)
+    for column in range(0, width - LANES + 1, LANES):
+        place = signed(target) * width + column
+        gaps = load(rows, signed(row) * width + column) - load(features.means, place)
+        store(offsets, place, load(offsets, place) + weights * gaps)
+        store(
+            features.squared_deviations,
+            place,
+            load(features.squared_deviations, place) + weights * gaps * gaps,
+        )
+    for column in range(unsigned(width - width % LANES), unsigned(width)):
         gap = rows[row, column] - features.means[target, column]
         offsets[target, column] += weight * gap
         features.squared_deviations[target, column] += weight * gap * gap

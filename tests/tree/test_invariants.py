@@ -21,7 +21,7 @@ SHAPES = {
 @st.composite
 def cases(draw):
     rng = np.random.default_rng(draw(st.integers(0, 2**16)))
-    size = (draw(st.sampled_from([1, 30, 700, 5000, 20_000])), draw(st.sampled_from([1, 2, 5, 17])))
+    size = (draw(st.sampled_from([1, 30, 700, 5000, 20_000])), draw(st.sampled_from([1, 2, 5, 17, 100])))
     rows = SHAPES[draw(st.sampled_from(list(SHAPES)))](rng, size)
     weights = rng.integers(1, 5, len(rows)) / 2 if draw(st.booleans()) else None
     options = {
@@ -108,7 +108,7 @@ def test_batches_of_any_size_give_the_same_summary(size):
     assert_same(build(rows, cuts=cuts, max_entries=200).summary(), build(rows, max_entries=200).summary())
 
 
-@pytest.mark.parametrize("width", [2, 40])
+@pytest.mark.parametrize("width", [2, 40, 100])
 def test_threads_change_nothing(width):
     rows = np.random.default_rng(0).integers(0, 300, (200_000, width)).astype(float)
     one, *others = (build(rows, threads=threads).summary() for threads in (1, 2, 4))
@@ -145,3 +145,14 @@ def test_input_that_fits_is_kept_point_for_point_and_weighted_equals_repeated():
     expected = Summary(counts, points, np.zeros_like(points))
     assert_same(build(np.concatenate([points, repeats]), max_entries=500).summary(), expected)
     assert_same(build(points, counts, max_entries=500).summary(), expected)
+
+
+@pytest.mark.parametrize("capacity", [5, 16, 40])
+def test_wide_rows_find_their_entries_as_narrow_ones_do(capacity):
+    """Wide trees lay their signposts out in another way. Columns of zeros must change little."""
+    narrow = np.random.default_rng(0).random((30_000, 3))
+    wide = np.zeros((len(narrow), 101))
+    wide[:, [0, 50, 100]] = narrow
+    options = {"max_entries": 500, "branching_factor": capacity, "leaf_capacity": capacity}
+    errors = [build(rows, **options).summary().squared_deviations.sum() for rows in (narrow, wide)]
+    assert errors[1] == pytest.approx(errors[0], rel=0.05)

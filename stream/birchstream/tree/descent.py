@@ -51,7 +51,7 @@ class Descent(NamedTuple):
 def new_descent(tree: Nodes) -> Descent:
     _, groups, width, _ = tree.signposts.shape
     return Descent(
-        aligned_zeros(TILE * width).reshape(TILE, width),
+        aligned_zeros((TILE, width), np.float32),
         np.empty(TILE, np.bool_),
         np.empty(TILE, np.int32),
         np.empty((_TALLEST_TREE + 1, groups * LANES), np.float32),

@@ -7,6 +7,7 @@ import numpy as np
 from birchstream.arrays import Floats, Indices, frozen
 from birchstream.nearest import Centres
 from birchstream.settings import TreeSettings
+from birchstream.simd import aligned_zeros
 from birchstream.summary import NO_WEIGHTS, Summary, empty_features
 from birchstream.tree import nodes
 from birchstream.tree.condense import condense, separate_outliers
@@ -44,7 +45,7 @@ class BudgetedTree:
             budget, multipliers, settings.branching_factor, settings.leaf_capacity, planted
         )
         self._twins = index_twins(self.nodes)
-        self._offsets = np.zeros((budget, len(multipliers)))
+        self._offsets = aligned_zeros((budget, len(multipliers)), np.float64)
 
     def __len__(self) -> int:
         return int(self.nodes.tally[ENTRIES])

@@ -60,8 +60,7 @@ def allocate(
     """
     nodes = 2 * planted + _most_nodes(capacity, branching_factor, leaf_capacity)
     widest, width = max(branching_factor, leaf_capacity), len(multipliers)
-    lines = _padded(width)
-    signposts = aligned_zeros(nodes * -(-widest // LANES) * lines * LANES).reshape(nodes, -1, lines, LANES)
+    signposts = aligned_zeros((nodes, -(-widest // LANES), _padded(width), LANES), np.float32)
     signposts[0] = np.inf
     return Nodes(
         capacity,
