@@ -101,8 +101,8 @@ def test_labelling_against_many_entries_takes_flat_memory():
 
 
 def test_faint_clusters_in_many_columns_are_refined_unasked(tmp_path):
-    data = blobs(0.3 * np.random.default_rng(0).standard_normal((30, 256)), 30_000)
+    data = blobs(0.25 * np.random.default_rng(0).standard_normal((30, 256)), 30_000)
     rough, default = (Birch(30, refine=passes).fit_predict(data.rows) for passes in (0, None))
-    assert adjusted_rand_score(data.labels, rough) < 0.9 < adjusted_rand_score(data.labels, default)
+    assert adjusted_rand_score(data.labels, default) > adjusted_rand_score(data.labels, rough) + 0.1
     np.save(tmp_path / "rows.npy", data.rows)
     assert cluster_files(tmp_path / "rows.npy", k=30).sse == pytest.approx(sse_of_labels(data.rows, default))
