@@ -130,6 +130,12 @@ def test_the_suggested_eps_does_not_bridge_noise(labelled, name):
     assert adjusted_rand_score(truth, dbscan(points, suggest_eps(points, 5), 5).labels) > 0.85
 
 
+def test_the_suggested_eps_does_not_join_clusters_of_many_columns():
+    rng, truth = np.random.default_rng(0), np.arange(600) % 3
+    points = rng.normal(size=(600, 200)) + 0.8 * rng.normal(size=(3, 200))[truth]
+    assert adjusted_rand_score(truth, dbscan(points, suggest_eps(points, 5), 5).labels) > 0.99
+
+
 def test_the_suggested_eps_keeps_duplicates_apart():
     assert suggest_eps(np.repeat([[0.0], [3.0]], 50, axis=0), 5) == 1.5
     assert suggest_eps(np.zeros((1, 2)), 5) > 0

@@ -150,6 +150,20 @@ def test_the_suggested_eps_is_printed_and_gives_the_same_clusters_again(save, ca
     assert cluster_files("in.parquet", method="dbscan", eps=result.eps).clusters == result.clusters
 
 
+def test_a_suggested_eps_on_the_globe_is_printed_in_km(save, caplog):
+    with caplog.at_level(logging.INFO, "birchstream"):
+        result = cluster_files(save(DATA.rows), method="dbscan", metric="haversine")
+    assert f"--eps {result.eps:g} (km)," in caplog.text
+
+
+def test_a_suggested_eps_that_parts_nothing_gets_a_warning(save):
+    cloud = np.random.default_rng(0).normal(size=(500, 50))
+    result = cluster_files(save(cloud), method="dbscan")
+    assert result.k == 1 and f"suggested eps of {result.eps:g} gives one cluster" in result.warnings[0]
+    assert not cluster_files("in.parquet", method="dbscan", eps=result.eps).warnings
+    assert not cluster_files(save(np.vstack([cloud, cloud + 9]), "two.parquet"), method="dbscan").warnings
+
+
 @pytest.mark.parametrize("eps", [0.1, 0.2, 1e-9])
 def test_predict_reproduces_dbscan_on_a_small_input(save, eps):
     rows = np.unique(DATA.rows.round(1), axis=0)

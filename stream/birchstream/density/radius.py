@@ -19,7 +19,10 @@ _PROBES = 2000
 _STRAY_SHARE = 0.002
 # A curve that rises less than this beyond its knee shows no noise that a wider radius could bridge.
 # The radius then grows to hold about this many neighbours, since with fewer, thin shapes break apart.
-_NOISY_RISE, _SAFE_NEIGHBOURS = 2.0, 10
+# How much that takes is measured: about √2 in a plane, but a few per cent in hundreds of columns.
+_NOISY_RISE, _SAFE_NEIGHBOURS, _MOST_WIDENING = 2.0, 10, math.sqrt(2)
+# The knee leaves about 1 % out even of a shapeless cloud, so less noise than this says nothing.
+_LEAST_NOISE_SHARE = 0.05
 _MOST_DISTANCES = 1_000_000
 _TREE_WIDTH = 10
 
@@ -48,27 +51,31 @@ class Surroundings(NamedTuple):
 
     def knee(self, min_samples: int, probes: Floats) -> float:
         """Always above 0."""
-        distances = np.where(np.isfinite(self.distances), self.distances, 0.0)
-        lacking = np.cumsum(self.weights, axis=1) - self.weights < max(min_samples, 2)
-        curve = np.sort((distances * lacking).max(axis=1))
-        if not curve.any():
+        radii = self._radii(max(min_samples, 2))
+        if not radii.any():
             # Every probe is core at any radius, so keep distinct points apart.
             distinct = np.unique(probes, axis=0)
             gap = _nearest(distinct, distinct, 2)[0][:, 1].min() if len(distinct) > 1 else 0.0
             return float(gap / 2) or 1.0
-        curve = curve[curve > 0]
+        curve = np.sort(radii[radii > 0])
         curve = curve[: math.ceil(len(curve) * (1 - _STRAY_SHARE))]
         below_chord = np.linspace(curve[0], curve[-1], len(curve)) - curve
         knee = float(curve[len(curve) - 1 - below_chord[::-1].argmax()])
         if np.quantile(curve, 0.99) < _NOISY_RISE * knee:
-            return knee * math.sqrt(min(max(_SAFE_NEIGHBOURS / min_samples, 1), 2))
+            widening = np.median(self._radii(_SAFE_NEIGHBOURS)[radii > 0] / radii[radii > 0])
+            return knee * float(np.clip(widening, 1, _MOST_WIDENING))
         return knee
+
+    def _radii(self, weight: int) -> Floats:
+        """For each probe, the least radius that holds this weight."""
+        lacking = np.cumsum(self.weights, axis=1) - self.weights < weight
+        return np.asarray(np.max(self.distances, 1, where=lacking & np.isfinite(self.distances), initial=0.0))
 
 
 def choose_probes(sample: Floats, weights: Floats | None, min_samples: int) -> tuple[Floats, int]:
     """Probes from a sample of the rows, and how many neighbours of each to look at."""
     typical = 1.0 if weights is None or not weights.any() else min(1.0, weights[weights > 0].mean() / 2)
-    count = math.ceil(min((min_samples + 1) / typical, _MOST_DISTANCES / 20))
+    count = math.ceil(min((max(min_samples, _SAFE_NEIGHBOURS) + 1) / typical, _MOST_DISTANCES / 20))
     wanted = min(_PROBES, _MOST_DISTANCES // count)
     if len(sample) > wanted:
         sample = sample[np.random.default_rng(0).choice(len(sample), wanted, replace=False)]
@@ -85,6 +92,16 @@ def rounded_up(radius: float, space: Space) -> float:
     """A Euclidean radius as an eps of three digits, so that the value as printed gives the same clusters."""
     eps = float(space.from_euclidean(np.array(radius)))
     return float(decimal.Context(prec=3, rounding=decimal.ROUND_CEILING).create_decimal(repr(eps)))
+
+
+def doubt_about(eps: float, sizes: Floats, noise: float) -> str | None:
+    """A warning, if a suggested eps parted nothing. `sizes` and `noise` are the weights that it gave."""
+    if len(sizes) != 1 or noise >= _LEAST_NOISE_SHARE * (sizes[0] + noise):
+        return None
+    return (
+        f"The suggested eps of {eps:g} gives one cluster and little or no noise. Try a smaller eps, or "
+        "k-means if the groups touch, as those of embeddings often do."
+    )
 
 
 def _nearest(probes: Floats, points: Floats, count: int) -> tuple[Floats, Indices]:

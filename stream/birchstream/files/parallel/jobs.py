@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from birchstream.arrays import frozen
 from birchstream.batch import Batch
-from birchstream.density.radius import rounded_up
+from birchstream.density.radius import doubt_about, rounded_up
 from birchstream.errors import InputError
 from birchstream.files.job import Job
 from birchstream.files.labellers import RuleLabeller
@@ -82,7 +82,8 @@ class _Run:
         eps = settings.eps
         if eps is None:
             eps = rounded_up(survey.suggest_eps(settings.min_samples), space)
-            logging.getLogger("birchstream").info("Using --eps %g, the knee of the k-distance curve.", eps)
+            radius = f"{eps:g} (km)" if space.metric == "haversine" else f"{eps:g}"
+            logging.getLogger("birchstream").info("Using --eps %s, the knee of the k-distance curve.", radius)
         found = survey.dbscan(space.to_euclidean(eps), settings.min_samples, heaviest_first=True)
         centres = found.means / space.multipliers
         if job.settings.run.scheduler:
@@ -99,6 +100,8 @@ class _Run:
             job.warn(
                 "Every row is noise: none has min_samples rows within eps. Raise eps or lower min_samples."
             )
+        if settings.eps is None and (doubt := doubt_about(eps, tally.groups.weights, tally.noise)):
+            job.warn(doubt)
         if not found.complete and job.settings.saves.model:
             job.warn(
                 f"The model keeps a sample of {len(found.examples):,} rows, so predict will only approximate "
