@@ -50,6 +50,16 @@ def test_ids_text_times_and_constants_stay_out_and_say_why(save):
     }
 
 
+def test_a_name_that_only_ends_in_id_takes_many_distinct_values(save):
+    unique = np.random.default_rng(0).choice(10**7, 1000, replace=False)
+    ids = dict.fromkeys(["geonameid", "OBJECTID", "jobid", "mediaid", "itemid"], unique)
+    words = dict.fromkeys(["paid", "amountpaid", "bid", "maxBid", "GRID", "state_aid", "priceMid"], unique)
+    columns = ids | words | {"storeid": unique % 900, "ellipsoid": unique / 7}
+    assert load(save("many.parquet", columns)).selection.left_out == dict.fromkeys(ids, "an id")
+    few = {name: values[:-1] for name, values in columns.items()}
+    assert load(save("few.parquet", few)).selection.left_out == {}
+
+
 def test_a_column_is_not_judged_on_the_sample_alone(save):
     count = 300_000
     once, almost = np.zeros(count), np.arange(count)

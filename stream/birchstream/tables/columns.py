@@ -44,6 +44,12 @@ _ID_NAME = re.compile(
     r"|(row|record|serial|order|account|customer|user)[\W_]?(number|num|id)$|^__index_level_\d+__$|^#$)"
     r"|[a-z](Id|ID|Key)$"
 )
+# A name such as "geonameid" is weaker evidence, so it takes many distinct values, and must be no plain word.
+_LEAST_DISTINCT_IDS = 1000
+_WORD_IN_ID = re.compile(
+    r"(?i:paid|(?<!jo|md)bid|grid|valid|solid|liquid|fluid|acid|lipid|hybrid|covid|centroid"
+    r"|(^|[\W_])(aid|mid))$|[a-z](Aid|Mid)$"
+)
 
 
 def choose_columns(source: Source, features: FeatureSettings, label_column: str = "cluster") -> Selection:
@@ -141,7 +147,7 @@ def _judge(source: Source, sample: pa.Table, name: str) -> Hint | None:
     if len(values) and values.min() == values.max():
         constant = all((_finite(part) == values[0]).all() for part in _scan(source, name))
         return Hint("leave out", _CONSTANT) if constant else None
-    if _ID_NAME.search(name) and (values == np.floor(values)).all():
+    if _is_id_name(name, len(values)) and (values == np.floor(values)).all():
         present = column.drop_null() if pa.types.is_integer(column.type) else None
         distinct = len(np.unique(values if present is None else to_numpy(present)))
         if distinct == len(values):
@@ -149,6 +155,11 @@ def _judge(source: Source, sample: pa.Table, name: str) -> Hint | None:
     if pa.types.is_integer(column.type) and _counts_up(source, name, values):
         return Hint("leave out", _ID if _ID_NAME.search(name) else _ROW_NUMBER)
     return None
+
+
+def _is_id_name(name: str, sampled: int) -> bool:
+    ends_in_id = name.casefold().endswith("id") and not _WORD_IN_ID.search(name)
+    return bool(_ID_NAME.search(name)) or (ends_in_id and sampled >= _LEAST_DISTINCT_IDS)
 
 
 def judge_text(text: pa.Array) -> Hint:
