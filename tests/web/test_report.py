@@ -56,6 +56,30 @@ def test_the_command_writes_a_report_that_explains_its_result(page, tmp_path):
     expect(page.locator("#heat .heatmap-label")).to_have_count(12)
 
 
+def test_clusters_of_embeddings_are_told_by_their_text(page, report):
+    vectors = blobs(3 * np.random.default_rng(1).choice([-1, 1], size=(3, 64)))
+    texts = np.repeat(MARKUP[:3], 100)
+    result = report({"tag": ["a"] * 300, "text": texts, "emb": vectors.tolist()}, k=3)
+    for cluster in result.clusters:
+        text = cluster.typical_rows[0]["text"]
+        expect(page.locator(".summary").nth(cluster.id)).to_have_text(text)
+        expect(page.locator(".card").nth(cluster.id).locator(".text")).to_have_text([text] * 3)
+    expect(page.locator("#cards")).not_to_contain_text("emb[")
+    assert markup_elements(page).count() == 0
+
+    report({"emb": vectors.tolist()}, k=3, force=True)
+    expect(page.locator(".summary")).to_have_text(["Cluster 0", "Cluster 1", "Cluster 2"])
+
+
+def test_clusters_on_the_globe_are_told_by_their_place(page, report):
+    rows = np.repeat([[-33.869, 151.209], [40.713, -74.006]], [20, 10], axis=0)
+    report(named(rows), method="dbscan", metric="haversine", eps=2.5)
+    places = ["33.869° S, 151.209° E", "40.713° N, 74.006° W"]
+    expect(page.locator(".summary")).to_have_text([f"Around {place}" for place in places])
+    expect(page.locator(".card")).to_contain_text(places)
+    expect(page.locator("body")).to_contain_text("eps 2.5 km")
+
+
 def test_a_few_far_rows_do_not_squeeze_the_map(page, report):
     report(named(np.vstack([blobs([[0, 0], [300, 0]], rows=500), [[0, 90]]])), k=2, scale="none")
     top = "document.getElementById('map').layout.yaxis.range[1]"

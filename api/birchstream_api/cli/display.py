@@ -1,9 +1,7 @@
 """Results for people, or as JSON. Text from users' files is made printable, and is never read as markup."""
 
-import itertools
 import json
 import logging
-import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -18,13 +16,12 @@ from rich.text import Text
 from birchstream.result import Cluster, CommonValue, Result
 from birchstream.tables.locations import shown
 from birchstream_api.cli.wording import clipped, counted, number, numbers, percent, printable
+from birchstream_api.embeddings import carried_columns, is_embedding, separation, whole_lists
 
 if TYPE_CHECKING:
     from birchstream.files.predict import Prediction
 
 _MOST_CLUSTERS, _MOST_EXPLAINED, _MOST_NAMES = 50, 12, 16
-# From this many numbered columns, of which none has this share of the separation, rows are embeddings.
-_EMBEDDING_COLUMNS, _LEADING_SHARE = 32, 0.1
 _NAME_WIDTH, _TEXT_WIDTH, _PIPED_WIDTH = 24, 60, 160
 _METHODS = {
     "kmeans": "k-means",
@@ -98,7 +95,7 @@ def _headline(result: Result) -> str:
 
 def _facts(result: Result) -> Table:
     facts = {
-        "Columns": _listed(_whole_lists(result.columns)),
+        "Columns": _listed(whole_lists(result.columns)),
         "Scale": "none: " + _UNITS.get(result.metric, "columns count in their own units"),
     }
     if result.scale != "none":
@@ -133,35 +130,10 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(clipped(name, 2 * _NAME_WIDTH) for name in names[:_MOST_NAMES]) + more
 
 
-def _whole_lists(names: Sequence[str]) -> list[str]:
-    """The names v[0], v[1] and v[2] become v[0..2], and many such as x0, x1 and x2 become x0..x2."""
-    if len(names) > _MOST_NAMES and all(name == f"x{place}" for place, name in enumerate(names)):
-        return [f"{names[0]}..{names[-1]}"]
-    runs = (list(run) for _, run in itertools.groupby(names, lambda name: re.sub(r"\[\d+\]$", "[]", name)))
-    return [run[0] if len(run) == 1 else f"{run[0][:-1]}..{run[-1].rpartition('[')[2]}" for run in runs]
-
-
-def _separation(result: Result) -> np.ndarray:
-    """By column: its share of the variance between the clusters, as they were measured."""
-    shares = np.array([cluster.share for cluster in result.clusters])
-    points = np.array([cluster.center for cluster in result.clusters]) / (result.scale_divisors or 1.0)
-    between = shares @ (points - shares @ points / (shares.sum() or 1.0)) ** 2
-    return np.asarray(between / (between.sum() or 1.0))
-
-
-def _is_embedding(result: Result) -> bool:
-    """Whether the columns mean nothing one by one, so that only rows can tell what a cluster is."""
-    return (
-        len(result.columns) >= _EMBEDDING_COLUMNS
-        and len(_whole_lists(result.columns)) == 1
-        and bool(_separation(result).max() < _LEADING_SHARE)
-    )
-
-
 def _drivers(result: Result) -> str:
-    if result.k < 2 or len(result.columns) < 2 or result.metric == "haversine" or _is_embedding(result):
+    if result.k < 2 or len(result.columns) < 2 or result.metric == "haversine" or is_embedding(result):
         return ""
-    shares = _separation(result)
+    shares = separation(result)
     leading = np.argsort(-shares, kind="stable")[:5]
     return ", ".join(
         f"{clipped(result.columns[column], _NAME_WIDTH)} {shares[column]:.0%}"
@@ -179,7 +151,7 @@ def _centres(result: Result, width: int) -> Iterator[Text]:
         _aligned("Share", [percent(cluster.share) for cluster in clusters]),
     ]
     means: dict[int, list[str]] = {}
-    for column in [] if _is_embedding(result) else np.argsort(-_separation(result), kind="stable"):
+    for column in [] if is_embedding(result) else np.argsort(-separation(result), kind="stable"):
         spread = float(np.median([cluster.spread[column] for cluster in clusters]))
         values = numbers([cluster.center[column] for cluster in clusters], spread)
         cells = _aligned(clipped(result.columns[column], _NAME_WIDTH), values)
@@ -202,7 +174,7 @@ def _aligned(header: str, cells: list[str]) -> list[str]:
 
 def _explanations(result: Result, width: int) -> Table:
     grid, room = _grid(), width - len("Cluster 10  ")
-    explain = _by_rows if _is_embedding(result) else _by_traits
+    explain = _by_rows if is_embedding(result) else _by_traits
     for cluster in result.clusters[:_MOST_EXPLAINED]:
         if lines := explain(cluster, result, room):
             grid.add_row()
@@ -220,10 +192,8 @@ def _by_traits(cluster: Cluster, result: Result, width: int) -> list[Text]:
 
 
 def _by_rows(cluster: Cluster, result: Result, width: int) -> list[Text]:
-    """Every typical row, led by the column with the longest text: that is likely what was embedded."""
     lines, rows = _favourites(cluster.common_values), cluster.typical_rows
-    if names := [name for row in rows[:1] for name in row if name not in result.columns]:
-        names.sort(key=lambda name: -sum(len(row[name]) for row in rows if isinstance(row[name], str)))
+    if names := carried_columns(cluster, result):
         text_width = max(width - cell_len(f"typical row: {names[0]}=, …"), _NAME_WIDTH)
         lines += [_line({name: row[name] for name in names}, width, text_width) for row in rows]
     return list(map(Text, lines))

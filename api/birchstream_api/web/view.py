@@ -13,6 +13,7 @@ import numpy as np
 from birchstream.arrays import NOISE, Floats, Indices
 from birchstream.methods.clustering import Clustering
 from birchstream.result import Cluster, CommonValue, Result, Trait
+from birchstream_api.embeddings import carried_columns, is_embedding
 from birchstream_api.web.components import principal_components
 from birchstream_api.web.dendrogram import Dendrogram, top_of_dendrogram
 
@@ -22,12 +23,16 @@ _COMMON_VALUES = 5
 
 
 class Card(msgspec.Struct, frozen=True):
-    """A cluster. `typical` has a line for each column: its name, then its text in each typical row."""
+    """A cluster. `typical` has a line for each column: its name, then its text in each typical row.
+
+    A cluster of embeddings has `texts` in place of traits: what its typical rows say, if they have text.
+    """
 
     id: int
     size: float
     share: float
     traits: list[Trait]
+    texts: list[str] | None
     common_values: list[CommonValue]
     typical: list[list[str]]
     center: bytes
@@ -86,7 +91,11 @@ def view_of(
 
     most = min(_MOST_CLUSTERS, _MOST_CENTRE_VALUES // len(means))
     largest = sorted(result.clusters, key=lambda cluster: -cluster.size)[:most]
-    cards = [_card(cluster, means, spreads, rank < _FULL_CARDS) for rank, cluster in enumerate(largest)]
+    embedded = is_embedding(result)
+    cards = [
+        _card(cluster, _texts(cluster, result) if embedded else None, means, spreads, rank < _FULL_CARDS)
+        for rank, cluster in enumerate(largest)
+    ]
     return View(
         msgspec.structs.replace(result, clusters=[]),
         means.tolist(),
@@ -105,14 +114,20 @@ def _sample(weights: Floats, clusters: Indices, count: int) -> Indices:
     return np.concatenate([order[firsts], np.delete(order, firsts)])[:count]
 
 
-def _card(cluster: Cluster, means: Floats, spreads: Floats, in_full: bool) -> Card:
+def _texts(cluster: Cluster, result: Result) -> list[str]:
+    cells = (row[name] for name in carried_columns(cluster, result)[:1] for row in cluster.typical_rows)
+    return [cell for cell in cells if cell and isinstance(cell, str)]
+
+
+def _card(cluster: Cluster, texts: list[str] | None, means: Floats, spreads: Floats, in_full: bool) -> Card:
     rows = cluster.typical_rows if in_full else cluster.typical_rows[:1]
     favoured = sorted(cluster.common_values, key=lambda value: value.overall - value.share)
     return Card(
         cluster.id,
         cluster.size,
         cluster.share,
-        cluster.traits,
+        cluster.traits if texts is None else [],
+        texts if in_full else texts and texts[:1],
         favoured[:_COMMON_VALUES],
         [[name, *(_cell(row[name]) for row in rows)] for name in (rows[0] if rows else ())],
         _packed((np.array(cluster.center) - means) / spreads),

@@ -2,9 +2,10 @@
 
 import { chip, tinted } from "./colours.js";
 import { element } from "./dom.js";
-import { amount, clusterName, counted, percent, wholePercent } from "./wording.js";
+import { amount, clipped, clusterName, coordinates, counted, percent, wholePercent } from "./wording.js";
 
 const ORDINARY = "Near the overall means";
+const LONGEST_SUMMARY = 80;
 
 export function clusterList({ clusters, result }, picked) {
   const clustered = clusters.reduce((sum, { share }) => sum + share, 0);
@@ -12,13 +13,14 @@ export function clusterList({ clusters, result }, picked) {
   const noise = { id: -1, share: clustered ? (result.noise * clustered) / size : 1 };
   const rows = result.noise ? [...clusters, noise] : clusters;
   const largest = Math.max(...rows.map(({ share }) => share));
-  return rows.map(({ id, share, traits }) => {
-    const summary = traits ? summaryOf(traits) : "Noise, in no cluster";
+  return rows.map((cluster) => {
+    const { id, share } = cluster;
+    const summary = cluster === noise ? "Noise, in no cluster" : summaryOf(cluster, result);
     return element(
       "button.cluster",
       { "data-cluster": id, "aria-pressed": String(id === picked), style: tinted(id), title: summary },
       chip(id),
-      element("span.summary", summary),
+      element("span.summary", cluster.texts ? clipped(summary, LONGEST_SUMMARY) : summary),
       element("span.share", percent(share)),
       bar(share / largest),
     );
@@ -26,8 +28,8 @@ export function clusterList({ clusters, result }, picked) {
 }
 
 /** `sizesAreRows` is false if they are weights, as in a stream that forgets. */
-export function card(cluster, sizesAreRows) {
-  const { id, size, share, traits, common_values: common, typical } = cluster;
+export function card(cluster, result, sizesAreRows) {
+  const { id, size, share, common_values: common, typical } = cluster;
   return element(
     "article.card",
     { style: tinted(id) },
@@ -38,15 +40,26 @@ export function card(cluster, sizesAreRows) {
       element("span.muted", sizesAreRows ? counted(size, "row") : `weight ${amount(size)}`),
       element("span.share", percent(share)),
     ),
-    heading("Set apart by", traits.length > 0),
-    traits.length ? element("ul", traits.map(traitLine)) : element("p.muted", ORDINARY),
+    description(cluster, result),
     common.length > 0 && [heading("Common values", true), element("ul", common.map(commonLine))],
     typical.length > 0 && element("details", element("summary", "Typical rows"), typicalTable(typical)),
   );
 }
 
-/** As "High dep_delay, arr_delay · low distance". */
-function summaryOf(traits) {
+function description({ center, texts, traits }, { metric }) {
+  if (metric === "haversine") return [heading("Centre"), element("p", coordinates(center))];
+  if (texts?.length) return [heading("Typical text"), element("ul", texts.map((text) => element("li.text", text)))];
+  if (texts) return [heading("Typical text"), element("p.muted", "None is kept with these embeddings")];
+  return [
+    heading("Set apart by", traits.length > 0),
+    traits.length ? element("ul", traits.map(traitLine)) : element("p.muted", ORDINARY),
+  ];
+}
+
+/** A place, a typical row's text, or traits, as "High dep_delay, arr_delay · low distance". */
+function summaryOf({ id, center, texts, traits }, { metric }) {
+  if (metric === "haversine") return `Around ${coordinates(center)}`;
+  if (texts) return texts[0] ?? clusterName(id);
   const groups = [...Map.groupBy(traits, ({ direction }) => direction)];
   const text = groups
     .map(([direction, like]) => `${direction} ${like.map(({ column }) => column).join(", ")}`)

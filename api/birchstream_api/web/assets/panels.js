@@ -95,7 +95,7 @@ export class Panels {
     const rest = clusters.length - shown.length;
     fill(
       byId("cards"),
-      shown.map((cluster) => card(cluster, weight === result.rows)),
+      shown.map((cluster) => card(cluster, result, weight === result.rows)),
     );
     fill(byId("more"), rest > 0 && element("button", { "data-more": "" }, `Show more (${amount(rest)} left)`));
   }

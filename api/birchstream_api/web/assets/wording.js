@@ -51,6 +51,12 @@ export const percent = (share) => (share > 0 && share < 0.001 ? "<0.1%" : `${(10
 
 export const wholePercent = (share) => (share > 0 && share < 0.01 ? "<1%" : `${Math.round(100 * share)}%`);
 
+/** As "33.869° S, 151.209° E": to about 100 m. */
+export function coordinates([latitude, longitude]) {
+  const degrees = (value, ahead, behind) => `${withDecimals(Math.abs(value), 3, 3)}° ${value < 0 ? behind : ahead}`;
+  return `${degrees(latitude, "N", "S")}, ${degrees(longitude, "E", "W")}`;
+}
+
 export const clusterName = (id) => (id < 0 ? "Noise" : `Cluster ${id}`);
 
 export function clipped(text, width) {
@@ -72,7 +78,7 @@ export function recipe(result) {
   const parts = [
     METHODS[result.method] ?? result.method,
     rules[result.k_choice?.rule],
-    result.eps && `eps ${number(result.eps)}`,
+    result.eps && `eps ${number(result.eps)}${result.metric === "haversine" ? " km" : ""}`,
     result.metric !== "euclidean" && `${result.metric} metric`,
     `${counted(result.columns.length, "column")}${result.scale === "none" ? "" : ", standardised"}`,
   ];
