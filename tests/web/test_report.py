@@ -64,7 +64,8 @@ def test_clusters_of_embeddings_are_told_by_their_text(page, report):
         text = cluster.typical_rows[0]["text"]
         expect(page.locator(".summary").nth(cluster.id)).to_have_text(text)
         expect(page.locator(".card").nth(cluster.id).locator(".text")).to_have_text([text] * 3)
-    expect(page.locator("#cards")).not_to_contain_text("emb[")
+    for part in ("#cards", "#map .xtitle"):
+        expect(page.locator(part)).not_to_contain_text("emb[")
     assert markup_elements(page).count() == 0
 
     report({"emb": vectors.tolist()}, k=3, force=True)

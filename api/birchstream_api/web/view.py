@@ -64,6 +64,7 @@ class View(msgspec.Struct, frozen=True):
     clusters: list[Card]
     entries: Entries
     dendrogram: Dendrogram | None
+    embedded: bool
 
 
 def view_of(
@@ -103,6 +104,7 @@ def view_of(
         sorted(cards, key=lambda card: card.id),
         Entries(clusters[chosen].tolist(), _packed(weights), values, components),
         top_of_dendrogram(clustering, clusters),
+        embedded,
     )
 
 

@@ -58,7 +58,7 @@ export class AxisChoice {
     });
   }
 
-  #component({ entries: { components }, means, spreads, result }, rank) {
+  #component({ entries: { components }, means, spreads, result, embedded }, rank) {
     // A component's sign is arbitrary. It keeps that of the last refresh, or the map would flip.
     const agreement = components.loadings[rank].reduce((sum, v, i) => sum + v * (this.#loadings[rank]?.[i] ?? 0), 0);
     const sign = agreement < 0 ? -1 : 1;
@@ -68,7 +68,7 @@ export class AxisChoice {
     const names = leading.map((column) => clipped(result.columns[column], 16)).join(", ");
     return {
       title: `Component ${rank + 1}`,
-      remark: ` · ${wholePercent(components.shares[rank])} of variance · led by ${names}`,
+      remark: ` · ${wholePercent(components.shares[rank])} of variance${embedded ? "" : ` · led by ${names}`}`,
       values: components.scores[rank].map((score) => sign * score),
       place: (center) => loadings.reduce((sum, loading, i) => sum + loading * (center[i] - means[i]), 0),
       spread: 0,
