@@ -39,9 +39,7 @@ def share_memory(settings: JobSettings) -> Budget:
     if tree.max_bytes is not None:
         allowed = min(allowed, byte_count(tree.max_bytes, "max_bytes"))
     entries = tree.max_entries
-    if method.method == "divisive" or (
-        method.method == "hierarchical" and method.linkage in ("complete", "average")
-    ):
+    if method.method == "hierarchical" and method.linkage in ("complete", "average"):
         # These hold a distance for each pair of entries.
         entries = min(entries or cap, math.isqrt(room // 8))
     return Budget(

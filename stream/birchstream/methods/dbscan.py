@@ -4,7 +4,7 @@ import numpy as np
 
 from birchstream.arrays import Floats, Labels, Mask
 from birchstream.density.dbscan import dbscan
-from birchstream.density.radius import rounded_up, suggest_eps
+from birchstream.density.radius import doubt_about, rounded_up, suggest_eps
 from birchstream.methods.problem import Entries, Partition, Problem
 from birchstream.methods.tiles import measure, slot_values, tiled
 from birchstream.nearest import Centres
@@ -31,6 +31,9 @@ def dbscan_on_entries(problem: Problem) -> Partition:
             "Every row is noise: none has min_samples rows within eps. Raise eps or lower min_samples."
         )
     labels = _borders_to_first_cluster(entries.points, labels, core, radius)
+    noise, *sizes = np.bincount(labels + 1, entries.weights)
+    if not settings.eps and (doubt := doubt_about(eps, np.array(sizes), noise)):
+        warnings.append(doubt)
     reach = radius + 2 * float(np.sqrt(entries.squared_radii.max()))
     return Partition(labels, problem.nearest_entry(labels, reach), warnings, eps=eps, core=core)
 
