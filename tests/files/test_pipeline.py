@@ -5,6 +5,7 @@ import threading
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -232,3 +233,19 @@ def test_over_a_thousand_clusters_are_all_counted(save):
     result = cluster_files(save({"x": x, "kind": ["a"] * len(x)}), k=1200, method="hierarchical")
     assert {cluster.size for cluster in result.clusters} == {2}
     assert [len(result.clusters[number].typical_rows) for number in (999, 1000)] == [2, 0]
+
+
+@pytest.mark.parametrize("count", [100, 150_000], ids=["encoded", "copied"])
+@pytest.mark.parametrize(
+    "names",
+    [None, pd.MultiIndex.from_tuples([("a", "x"), ("a", "y")]), pd.date_range("2020", periods=2), ["x", "y"]],
+    ids=["numbers", "tuples", "dates", "text"],
+)
+def test_pandas_reads_the_output_whatever_its_columns_were_called(names, count):
+    rows = np.random.default_rng(0).random((count, 2))
+    frame = pd.DataFrame(rows, columns=names, index=pd.RangeIndex(5, count + 5, name="row"))
+    frame.to_parquet("in.parquet")
+    cluster_files("in.parquet", k=2, output="out.parquet")
+    written = pd.read_parquet("out.parquet")
+    assert list(written) == [*pq.read_schema("in.parquet").names, "cluster"]
+    pd.testing.assert_index_equal(written.index, frame.index)

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -121,11 +123,19 @@ def output_schema(schema: pa.Schema, plan: Plan, fields: Sequence[pa.Field] = ()
                 f"The input has a column {field.name!r}, which the output would replace.{advice}"
             )
         schema = schema.append(field)
+    return schema.with_metadata(_for_more_columns(schema.metadata or {}))
+
+
+def _for_more_columns(metadata: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    """A table's metadata, without what would be untrue of added columns."""
     # Spark, Avro and Iceberg keep their own list of the columns, which would hide the new ones.
-    kept = {
-        key: value for key, value in (schema.metadata or {}).items() if not re.search(rb"spark|schema", key)
-    }
-    return schema.with_metadata(kept)
+    kept = {key: value for key, value in metadata.items() if not re.search(rb"spark|schema", key)}
+    # pandas turns the names back into the numbers, dates or tuples that they were, and fails on "cluster".
+    with suppress(KeyError, TypeError, msgspec.DecodeError):
+        frame = msgspec.json.decode(kept[b"pandas"])
+        if [level["pandas_type"] for level in frame["column_indexes"]] != ["unicode"]:
+            kept[b"pandas"] = msgspec.json.encode(frame | {"column_indexes": []})
+    return kept
 
 
 def _read(part: Source, plan: Plan, columns: Sequence[str] | None) -> Iterator[tuple[pa.RecordBatch, Batch]]:
