@@ -249,3 +249,14 @@ def test_pandas_reads_the_output_whatever_its_columns_were_called(names, count):
     written = pd.read_parquet("out.parquet")
     assert list(written) == [*pq.read_schema("in.parquet").names, "cluster"]
     pd.testing.assert_index_equal(written.index, frame.index)
+
+
+@pytest.mark.parametrize("taken", ["out.parquet", "model.parquet"])
+def test_a_name_that_is_taken_in_mid_job_stops_all_the_files(save, three_blobs, taken):
+    def progress(stage, done, total):
+        if stage == "Clustering":
+            Path(taken).write_text("another job's")
+
+    with pytest.raises(InputError, match="exists already"):
+        cluster_files(save(three_blobs()[0]), output="out.parquet", model="model.parquet", progress=progress)
+    assert {path.name for path in Path().iterdir()} == {"in.parquet", taken}

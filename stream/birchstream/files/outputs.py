@@ -26,6 +26,7 @@ class Outputs(ExitStack):
         self.is_text = "output" in targets and is_text_output(targets["output"])
         """Whether the labelled rows go to CSV or TSV."""
         check_targets(targets, inputs, settings.outputs.force)
+        self._targets = list(targets.values())
 
     def stage(self, target: str) -> Path:
         """A local path to write, which becomes `target` if the job succeeds."""
@@ -46,3 +47,6 @@ class Outputs(ExitStack):
             write_report = entry_points(group="birchstream")["report"].load()
             with writing(saves.report):
                 write_report(result, model.clustering, self.stage(saves.report), force=True)
+        # The files go in place one by one. A name that was taken meanwhile must stop them all.
+        for target in self._targets if len(self._targets) > 1 else ():
+            Destination(target, self._settings.outputs.force).check()
