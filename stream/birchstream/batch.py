@@ -106,7 +106,7 @@ def validate(
 
 def _numbers(values: ArrayLike, what: str) -> Floats:
     try:
-        array = np.asarray(values)
+        array = np.asarray(unmasked(values))
         if array.dtype.kind not in "biufO":
             raise TypeError(f"found {array.dtype.name}")
         if array.ndim == 2 and array.size > _FEW_VALUES and not is_ready(array):
@@ -114,6 +114,13 @@ def _numbers(values: ArrayLike, what: str) -> Floats:
         return frozen(array)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{what} must be real numbers: {error}") from None
+
+
+def unmasked(values: ArrayLike) -> ArrayLike:
+    """NaN for what a masked array hides. Converting it would bring out whatever lies under the mask."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        return np.where(values.mask, np.nan, values.data)
+    return values
 
 
 def is_ready(array: np.ndarray) -> bool:

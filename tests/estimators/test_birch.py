@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from benchmarks.common import blobs, sse_of_labels
-from birchstream import Birch, cluster_files
+from birchstream import Birch, CFTree, InputError, cluster_files
 
 ROWS, TRUTH = make_blobs(6000, centers=[[0, 0], [20, 0], [0, 20], [20, 25]], random_state=0)
 
@@ -106,3 +106,12 @@ def test_faint_clusters_in_many_columns_are_refined_unasked(tmp_path):
     assert adjusted_rand_score(data.labels, rough) < 0.9 < adjusted_rand_score(data.labels, default)
     np.save(tmp_path / "rows.npy", data.rows)
     assert cluster_files(tmp_path / "rows.npy", k=30).sse == pytest.approx(sse_of_labels(data.rows, default))
+
+
+def test_a_masked_value_is_missing():
+    rows = np.ma.array(ROWS.copy())
+    np.testing.assert_array_equal(Birch(4).fit_predict(rows), Birch(4).fit_predict(ROWS))
+    rows[7, 1] = np.ma.masked
+    for take in (Birch(4).fit, CFTree(2).insert):
+        with pytest.raises(InputError, match=r"Row 7, column .* is nan"):
+            take(rows)

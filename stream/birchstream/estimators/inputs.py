@@ -8,6 +8,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import _check_sample_weight, validate_data
 
 from birchstream.arrays import Labels
+from birchstream.batch import unmasked
 from birchstream.methods.clustering import Clustering
 from birchstream.space import row_ranges
 from birchstream.threads import map_threads
@@ -23,12 +24,14 @@ def is_collection(X: Any) -> bool:
 
 def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool) -> np.ndarray:
     """X as a numeric array, with scikit-learn's checks of shape and names. `Space.batches` checks the values."""
-    rows: np.ndarray = validate_data(estimator, X, reset=reset, dtype="numeric", ensure_all_finite=False)
+    rows: np.ndarray = validate_data(
+        estimator, unmasked(X), reset=reset, dtype="numeric", ensure_all_finite=False
+    )
     return rows
 
 
 def checked_weights(sample_weight: Any, rows: np.ndarray) -> np.ndarray | None:
-    return None if sample_weight is None else _check_sample_weight(sample_weight, rows)
+    return None if sample_weight is None else _check_sample_weight(unmasked(sample_weight), rows)
 
 
 def column_names(estimator: BaseEstimator) -> tuple[str, ...]:
