@@ -71,8 +71,14 @@ class Space:
         self, rows: np.ndarray, weights: np.ndarray | None = None, first_row: int = 0
     ) -> Iterator[Batch]:
         """An array's rows as features, a few at a time if they must be converted."""
-        values = rows.size if is_ready(rows) and self.metric == "euclidean" else _BATCH_VALUES
-        return (self.batch(rows, weights, part, first_row) for part in row_ranges(rows, values))
+        return (self.batch(rows, weights, part, first_row) for part in self._parts(rows))
+
+    def all_or_none(self, rows: np.ndarray, weights: np.ndarray | None) -> Iterator[Batch]:
+        """`batches`, but a bad row anywhere is refused before the first. Keeping them all would copy the array."""
+        if len(self._parts(rows)) > 1:
+            for _ in self.batches(rows, weights):
+                pass
+        return self.batches(rows, weights)
 
     def batch(self, rows: np.ndarray, weights: np.ndarray | None, part: slice, first_row: int = 0) -> Batch:
         """Part of an array as features. Each row needs a label, so a bad one is an error, not skipped."""
@@ -114,6 +120,9 @@ class Space:
         if self.metric == "haversine":
             return 2 * EARTH_RADIUS_KM * np.arcsin(np.minimum(distances / (2 * EARTH_RADIUS_KM), 1.0))
         return distances
+
+    def _parts(self, rows: np.ndarray) -> list[slice]:
+        return row_ranges(rows, rows.size if is_ready(rows) and self.metric == "euclidean" else _BATCH_VALUES)
 
     def _on_globe(self, rows: Floats) -> Floats:
         for column, (name, limit) in enumerate([("latitude", 90), ("longitude", 360)]):

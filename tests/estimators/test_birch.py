@@ -115,3 +115,32 @@ def test_a_masked_value_is_missing():
     for take in (Birch(4).fit, CFTree(2).insert):
         with pytest.raises(InputError, match=r"Row 7, column .* is nan"):
             take(rows)
+
+
+def test_a_large_chunk_is_not_copied_whole_and_is_still_all_or_none(monkeypatch):
+    monkeypatch.setattr("birchstream.space._BATCH_VALUES", 20_000)
+    rows, model = np.tile(ROWS.astype(np.float32), (200, 1)), Birch(4).partial_fit(ROWS)
+    tracemalloc.start()
+    model.partial_fit(rows)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < rows.nbytes
+    rows[-1] = np.nan
+    with pytest.raises(InputError, match="NaN"):
+        model.partial_fit(rows)
+    assert model.summary_.weights.sum() == len(ROWS) + len(rows)
+
+
+def test_a_chunk_without_weight_counts_as_it_does_in_one_fit():
+    weights, model = (np.arange(len(ROWS)) >= 1000).astype(float), Birch(4)
+    for part in (slice(1000), slice(1000, None)):
+        model.partial_fit(ROWS[part], sample_weight=weights[part])
+    whole = Birch(4).fit(ROWS, sample_weight=weights)
+    np.testing.assert_array_equal(model.cluster_centers_, whole.cluster_centers_)
+
+
+def test_a_bad_row_in_the_scales_sample_is_named_by_its_place_in_the_input():
+    rows = np.tile(ROWS, (10, 1))
+    rows[30_000:] = np.nan
+    with pytest.raises(InputError, match="Row 30000,"):
+        Birch(4, scale="auto").fit(rows)

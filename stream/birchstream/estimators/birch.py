@@ -119,9 +119,9 @@ class Birch(ClusterMixin, BaseEstimator):  # type: ignore[misc]
                 state = self._merge_collection(state, X, sample_weight)
             else:
                 rows = checked_rows(self, X, reset=state is None)
-                weights = checked_weights(sample_weight, rows)
+                weights = checked_weights(sample_weight, rows, all_zero=True)
                 state = state or self._new_state(rows, weights)
-                for batch in list(state.space.batches(rows, weights)):
+                for batch in state.space.all_or_none(rows, weights):
                     state.tree.insert(batch)
                 state.rows += len(rows)
         self._forget("labels_", "inertia_")
@@ -217,7 +217,11 @@ def _sample(rows: Any, weights: Any, space: Space) -> Batch:
 
         return sample_collection(rows, space, count, weights)
     chosen = np.sort(np.random.default_rng(0).choice(len(rows), min(count, len(rows)), replace=False))
-    return next(space.batches(rows[chosen], None if weights is None else weights[chosen]))
+    try:
+        return next(space.batches(rows[chosen], None if weights is None else weights[chosen]))
+    except InputError:
+        list(map(len, space.batches(rows, weights)))  # This numbers the bad row in the input, not the sample.
+        raise
 
 
 def _groups(

@@ -30,8 +30,12 @@ def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool) -> np.ndarray
     return rows
 
 
-def checked_weights(sample_weight: Any, rows: np.ndarray) -> np.ndarray | None:
-    return None if sample_weight is None else _check_sample_weight(unmasked(sample_weight), rows)
+def checked_weights(sample_weight: Any, rows: np.ndarray, *, all_zero: bool = False) -> np.ndarray | None:
+    """`all_zero` allows rows that have no weight at all, as one chunk of many may."""
+    if sample_weight is None:
+        return None
+    weights: np.ndarray = _check_sample_weight(unmasked(sample_weight), rows, allow_all_zero_weights=all_zero)
+    return weights
 
 
 def column_names(estimator: BaseEstimator) -> tuple[str, ...]:
