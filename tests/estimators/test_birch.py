@@ -144,3 +144,42 @@ def test_a_bad_row_in_the_scales_sample_is_named_by_its_place_in_the_input():
     rows[30_000:] = np.nan
     with pytest.raises(InputError, match="Row 30000,"):
         Birch(4, scale="auto").fit(rows)
+
+
+def test_the_result_of_a_refined_fit_is_that_of_its_labels():
+    rows = blobs(0.35 * np.random.default_rng(0).standard_normal((20, 300)), 10_000).rows
+    model = Birch(20, max_entries=300).fit(rows)
+    assert [cluster.size for cluster in model.result_.clusters] == np.bincount(model.labels_).tolist()
+    assert model.result_.sse == pytest.approx(sse_of_labels(rows, model.labels_))
+    assert model.set_params(n_clusters=3).result_.basis == "summary"
+
+
+def test_refining_does_not_bring_back_forgotten_rows():
+    rows = np.random.default_rng(0).standard_normal((10_000, 300))
+    rows[5000:] += 0.3
+    model = Birch(2, max_entries=100, half_life_rows=500).fit(rows)
+    assert model.cluster_centers_.mean(axis=1) == pytest.approx([0.3, 0.3], abs=0.05)
+
+
+def test_noise_adds_nothing_to_the_inertia():
+    rng = np.random.default_rng(0)
+    rows = rng.permutation(np.vstack([ROWS, rng.uniform(-300, 300, (50, 2))]))
+    model = Birch(4, set_aside_outliers=True, max_entries=400).fit(rows)
+    kept = model.labels_ >= 0
+    assert not kept.all()
+    assert model.inertia_ == pytest.approx(((rows - model.cluster_centers_[model.labels_])[kept] ** 2).sum())
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"threads": -1}, "threads must be"),
+        ({"threads": 2.5}, "threads must be"),
+        ({"refine": -1}, "refine must be"),
+        ({"refine": 2, "method": "hierarchical"}, "needs kmeans"),
+        ({"refine": 2, "half_life_rows": 100}, "half-life"),
+    ],
+)
+def test_an_option_that_cannot_be_honoured_is_refused(options, cause):
+    with pytest.raises(InputError, match=cause):
+        Birch(4, **options).fit(ROWS)

@@ -1,9 +1,8 @@
 """`Birch`: the CF-tree and any global method, as a scikit-learn estimator."""
 
-import functools
 import inspect
-import operator
 import warnings
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -23,6 +22,7 @@ from birchstream.estimators.inputs import (
     label_rows,
     seed_of,
 )
+from birchstream.files.options import RunSettings, ThreadSettings
 from birchstream.methods.clustering import Clustering
 from birchstream.methods.describe import describe
 from birchstream.methods.refinement import refine
@@ -31,7 +31,7 @@ from birchstream.result import Result
 from birchstream.scaling import choose_scale
 from birchstream.settings import DecaySettings, FeatureSettings, MethodSettings, TreeSettings
 from birchstream.space import Space
-from birchstream.summary import Summary
+from birchstream.summary import Summary, empty_features
 from birchstream.threads import limit_threads
 from birchstream.tree.cftree import CFTree
 
@@ -67,6 +67,9 @@ class _State:
     rows: int = 0
     clustering: Clustering | None = None
     """Made on demand, so that `partial_fit` costs no more than the insertion."""
+    groups: Summary | None = None
+    """The rows of each cluster, if the centres were refined on them: entries then straddle the clusters."""
+    noise: float = 0
 
 
 class Birch(ClusterMixin, BaseEstimator):  # type: ignore[misc]
@@ -96,15 +99,20 @@ class Birch(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         if is_collection(X):
             self.labels_ = self.partial_fit(X, sample_weight=sample_weight).predict(X)
             return self
-        with limit_threads(self.threads):
+        with self._limit_threads():
             rows = checked_rows(self, X, reset=True)
             weights = checked_weights(sample_weight, rows)
             state = self._new_state(rows, weights)
             for batch in state.space.batches(rows, weights):
                 state.tree.insert(batch)
             state.rows = len(rows)
-            clustering = refine(self._cluster(state), self.refine, lambda now, _: _groups(now, rows, weights))
+            rough, passes = self._cluster(state), 0 if self._forgets() else self.refine
+            clustering = refine(rough, passes, lambda now, _: _groups(now, rows, weights))
             self.labels_, self.inertia_ = label_rows(clustering, rows, weights)
+            if clustering is not rough:
+                noise = self.labels_ < 0
+                state.groups = _groups(clustering, rows, weights, self.labels_)
+                state.noise = float(noise.sum() if weights is None else weights[noise].sum())
             if not clustering.has_centres:
                 deviations = _groups(clustering, rows, weights, self.labels_).squared_deviations
                 self.inertia_ = float((deviations * state.space.multipliers**2).sum())
@@ -114,7 +122,7 @@ class Birch(ClusterMixin, BaseEstimator):  # type: ignore[misc]
     def partial_fit(self, X: Any, y: None = None, sample_weight: Any = None) -> Self:
         """Add rows, all or none. They are clustered when a result is next asked for."""
         state: _State | None = getattr(self, "_state", None)
-        with limit_threads(self.threads):
+        with self._limit_threads():
             if is_collection(X):
                 state = self._merge_collection(state, X, sample_weight)
             else:
@@ -135,14 +143,14 @@ class Birch(ClusterMixin, BaseEstimator):  # type: ignore[misc]
             from birchstream.files.parallel.arrays import label_collection
 
             return label_collection(X, clustering)
-        with limit_threads(self.threads):
+        with self._limit_threads():
             return label_rows(clustering, checked_rows(self, X, reset=False), None)[0]
 
     @property
     def clustering_(self) -> Clustering:
         """The current clustering. After `set_params`, the same summary is clustered in the new way."""
         check_is_fitted(self)
-        with limit_threads(self.threads):
+        with self._limit_threads():
             return self._cluster(self._state)
 
     @property
@@ -159,8 +167,9 @@ class Birch(ClusterMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def result_(self) -> Result:
-        """Sizes, centres, spreads and scores, from the summary."""
-        return describe(self.clustering_, rows=self._state.rows, skipped_rows=0)
+        """Sizes, centres, spreads and scores, from the summary or, after refining, from the rows."""
+        clustering, state = self.clustering_, self._state
+        return describe(clustering, rows=state.rows, skipped_rows=0, groups=state.groups, noise=state.noise)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_state")
@@ -169,13 +178,20 @@ class Birch(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         for name in names:
             self.__dict__.pop(name, None)
 
+    def _limit_threads(self) -> AbstractContextManager[None]:
+        return limit_threads(None if self.threads is None else ThreadSettings.pick(vars(self)).threads)
+
+    def _forgets(self) -> bool:
+        return DecaySettings.pick(vars(self)) != DecaySettings()
+
     def _method_settings(self, seed: Any) -> MethodSettings:
         return MethodSettings.pick(vars(self) | {"k": self.n_clusters, "seed": seed})
 
     def _new_state(self, rows: Any, weights: Any) -> _State:
         """An empty tree, under a scale chosen from a sample of the rows."""
-        if self.refine is not None and not (isinstance(self.refine, int | np.integer) and self.refine >= 0):
-            raise InputError(f"refine must be a whole number from 0, not {self.refine!r}.")
+        RunSettings.pick(vars(self)).check_refine(self._method_settings(0))
+        if self.refine and self._forgets():
+            raise InputError("refine counts old rows in full, so it cannot be used with a half-life.")
         features = FeatureSettings.pick(vars(self))
         space = Space.unscaled(column_names(self), features.metric)
         settings = TreeSettings.pick(vars(self)).sized_for(self._method_settings(0))
@@ -189,7 +205,7 @@ class Birch(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         from birchstream.estimators.collections import check_collection
         from birchstream.files.parallel.arrays import summarise_collection
 
-        if self.refine or DecaySettings.pick(vars(self)) != DecaySettings():
+        if self.refine or self._forgets():
             raise InputError("refine and half-lives cannot be used with a dask collection.")
         check_collection(self, X, reset=state is None)
         state = state or self._new_state(X, weights)
@@ -204,6 +220,7 @@ class Birch(ClusterMixin, BaseEstimator):  # type: ignore[misc]
         settings = self._method_settings(last.settings.seed if last and drawn else seed_of(self.random_state))
         if last is None or last.settings != settings:
             last = state.clustering = cluster_summary(state.tree.summary(), state.space, settings)
+            state.groups = None
             for message in last.warnings:
                 warnings.warn(message, ConvergenceWarning, stacklevel=4)
         return last
@@ -229,8 +246,8 @@ def _groups(
 ) -> Summary:
     """A feature for the rows of each cluster."""
     labels = label_rows(clustering, rows, weights)[0] if labels is None else labels
-    parts = []
+    groups = Summary(*empty_features(clustering.k, clustering.space.n_features))
     for batch in clustering.space.batches(rows, weights):
-        parts.append(Summary.of_groups(batch, labels[: len(batch)], clustering.k))
+        groups += Summary.of_groups(batch, labels[: len(batch)], clustering.k)
         labels = labels[len(batch) :]
-    return functools.reduce(operator.add, parts)
+    return groups

@@ -47,12 +47,14 @@ def column_names(estimator: BaseEstimator) -> tuple[str, ...]:
 
 
 def label_rows(clustering: Clustering, rows: np.ndarray, weights: np.ndarray | None) -> tuple[Labels, float]:
-    """The rows' labels, and their squared error around the points that decided them."""
-    labels = np.empty(len(rows), np.int32)
+    """The rows' labels, and their squared error around the points that decided them. Noise has none."""
+    labels, has_noise = np.empty(len(rows), np.int32), (clustering.labels < 0).any()
 
     def label(part: slice) -> float:
         batch = clustering.space.batch(rows, weights, part)
         labels[part], distances = clustering.assign(batch.rows)
+        if has_noise:
+            distances[labels[part] < 0] = 0
         return float((distances if batch.weights is None else distances * batch.weights).sum())
 
     # Few columns make a row's label and distances outweigh its values.

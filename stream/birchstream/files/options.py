@@ -76,6 +76,12 @@ class RunSettings(Settings, frozen=True, kw_only=True):
         if self.memory is not None:
             byte_count(self.memory, "memory")
 
+    def check_refine(self, method: MethodSettings) -> None:
+        name = method.method
+        by_centre = name in ("kmeans", "minibatch") or (name == "bisecting" and method.polish)
+        if self.refine and not by_centre:
+            raise InputError("refine moves centres, so it needs kmeans, minibatch, or bisecting with polish.")
+
 
 class RescaleSettings(Settings, frozen=True, kw_only=True):
     """The scale under which saved summaries are clustered again."""
@@ -154,8 +160,6 @@ class JobSettings(NamedTuple):
 
     def _refuse_conflicts(self) -> None:
         method = self.method.method
-        by_centre = method in ("kmeans", "minibatch") or (method == "bisecting" and self.method.polish)
-        if self.run.refine and not by_centre:
-            raise InputError("refine moves centres, so it needs kmeans, minibatch, or bisecting with polish.")
+        self.run.check_refine(self.method)
         if self.saves.dendrogram and method not in ("hierarchical", "divisive"):
             raise InputError(f"Only the hierarchical and divisive methods have a dendrogram, not {method}.")
