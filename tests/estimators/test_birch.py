@@ -102,10 +102,14 @@ def test_labelling_against_many_entries_takes_flat_memory():
 
 def test_faint_clusters_in_many_columns_are_refined_unasked(tmp_path):
     data = blobs(0.3 * np.random.default_rng(0).standard_normal((30, 256)), 30_000)
-    rough, default = (Birch(30, refine=passes).fit_predict(data.rows) for passes in (0, None))
+    rough, default = (
+        Birch(30, max_entries=500, refine=passes).fit_predict(data.rows) for passes in (0, None)
+    )
     assert adjusted_rand_score(data.labels, rough) < 0.9 < adjusted_rand_score(data.labels, default)
     np.save(tmp_path / "rows.npy", data.rows)
-    assert cluster_files(tmp_path / "rows.npy", k=30).sse == pytest.approx(sse_of_labels(data.rows, default))
+    assert cluster_files(tmp_path / "rows.npy", k=30, max_entries=500).sse == pytest.approx(
+        sse_of_labels(data.rows, default)
+    )
 
 
 def test_a_masked_value_is_missing():
@@ -183,3 +187,14 @@ def test_noise_adds_nothing_to_the_inertia():
 def test_an_option_that_cannot_be_honoured_is_refused(options, cause):
     with pytest.raises(InputError, match=cause):
         Birch(4, **options).fit(ROWS)
+
+
+def test_refining_frees_centres_that_sit_on_ordinary_rows_but_not_on_an_outlier():
+    data = blobs(0.3 * np.random.default_rng(0).standard_normal((30, 256)), 12_000)
+    rows = np.vstack([data.rows, np.full(256, 5.0)])
+    plain, default = (Birch(31, max_entries=200, refine=passes).fit(rows) for passes in (10, None))
+    assert np.count_nonzero(np.bincount(plain.labels_) < 5) > 5
+    assert np.flatnonzero(np.bincount(default.labels_) < 5).tolist() == [default.labels_[-1]]
+    assert default.inertia_ < plain.inertia_
+    before, after = (adjusted_rand_score(data.labels, model.labels_[:-1]) for model in (plain, default))
+    assert after > before + 0.2
