@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from benchmarks.common import blobs, sse_of_labels
-from birchstream import Birch, cluster_files
+from birchstream import Birch, CFTree, InputError, cluster_files
 
 ROWS, TRUTH = make_blobs(6000, centers=[[0, 0], [20, 0], [0, 20], [20, 25]], random_state=0)
 
@@ -101,8 +101,100 @@ def test_labelling_against_many_entries_takes_flat_memory():
 
 
 def test_faint_clusters_in_many_columns_are_refined_unasked(tmp_path):
-    data = blobs(0.25 * np.random.default_rng(0).standard_normal((30, 256)), 30_000)
-    rough, default = (Birch(30, refine=passes).fit_predict(data.rows) for passes in (0, None))
-    assert adjusted_rand_score(data.labels, default) > adjusted_rand_score(data.labels, rough) + 0.1
+    data = blobs(0.3 * np.random.default_rng(0).standard_normal((30, 256)), 30_000)
+    rough, default = (
+        Birch(30, max_entries=500, refine=passes).fit_predict(data.rows) for passes in (0, None)
+    )
+    assert adjusted_rand_score(data.labels, rough) < 0.9 < adjusted_rand_score(data.labels, default)
     np.save(tmp_path / "rows.npy", data.rows)
-    assert cluster_files(tmp_path / "rows.npy", k=30).sse == pytest.approx(sse_of_labels(data.rows, default))
+    assert cluster_files(tmp_path / "rows.npy", k=30, max_entries=500).sse == pytest.approx(
+        sse_of_labels(data.rows, default)
+    )
+
+
+def test_a_masked_value_is_missing():
+    rows = np.ma.array(ROWS.copy())
+    np.testing.assert_array_equal(Birch(4).fit_predict(rows), Birch(4).fit_predict(ROWS))
+    rows[7, 1] = np.ma.masked
+    for take in (Birch(4).fit, CFTree(2).insert):
+        with pytest.raises(InputError, match=r"Row 7, column .* is nan"):
+            take(rows)
+
+
+def test_a_large_chunk_is_not_copied_whole_and_is_still_all_or_none(monkeypatch):
+    monkeypatch.setattr("birchstream.space._BATCH_VALUES", 20_000)
+    rows, model = np.tile(ROWS.astype(np.float32), (200, 1)), Birch(4).partial_fit(ROWS)
+    tracemalloc.start()
+    model.partial_fit(rows)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < rows.nbytes
+    rows[-1] = np.nan
+    with pytest.raises(InputError, match="NaN"):
+        model.partial_fit(rows)
+    assert model.summary_.weights.sum() == len(ROWS) + len(rows)
+
+
+def test_a_chunk_without_weight_counts_as_it_does_in_one_fit():
+    weights, model = (np.arange(len(ROWS)) >= 1000).astype(float), Birch(4)
+    for part in (slice(1000), slice(1000, None)):
+        model.partial_fit(ROWS[part], sample_weight=weights[part])
+    whole = Birch(4).fit(ROWS, sample_weight=weights)
+    np.testing.assert_array_equal(model.cluster_centers_, whole.cluster_centers_)
+
+
+def test_a_bad_row_in_the_scales_sample_is_named_by_its_place_in_the_input():
+    rows = np.tile(ROWS, (10, 1))
+    rows[30_000:] = np.nan
+    with pytest.raises(InputError, match="Row 30000,"):
+        Birch(4, scale="auto").fit(rows)
+
+
+def test_the_result_of_a_refined_fit_is_that_of_its_labels():
+    rows = blobs(0.35 * np.random.default_rng(0).standard_normal((20, 300)), 10_000).rows
+    model = Birch(20, max_entries=300).fit(rows)
+    assert [cluster.size for cluster in model.result_.clusters] == np.bincount(model.labels_).tolist()
+    assert model.result_.sse == pytest.approx(sse_of_labels(rows, model.labels_))
+    assert model.set_params(n_clusters=3).result_.basis == "summary"
+
+
+def test_refining_does_not_bring_back_forgotten_rows():
+    rows = np.random.default_rng(0).standard_normal((10_000, 300))
+    rows[5000:] += 0.3
+    model = Birch(2, max_entries=100, half_life_rows=500).fit(rows)
+    assert model.cluster_centers_.mean(axis=1) == pytest.approx([0.3, 0.3], abs=0.05)
+
+
+def test_noise_adds_nothing_to_the_inertia():
+    rng = np.random.default_rng(0)
+    rows = rng.permutation(np.vstack([ROWS, rng.uniform(-300, 300, (50, 2))]))
+    model = Birch(4, set_aside_outliers=True, max_entries=400).fit(rows)
+    kept = model.labels_ >= 0
+    assert not kept.all()
+    assert model.inertia_ == pytest.approx(((rows - model.cluster_centers_[model.labels_])[kept] ** 2).sum())
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"threads": -1}, "threads must be"),
+        ({"threads": 2.5}, "threads must be"),
+        ({"refine": -1}, "refine must be"),
+        ({"refine": 2, "method": "hierarchical"}, "needs kmeans"),
+        ({"refine": 2, "half_life_rows": 100}, "half-life"),
+    ],
+)
+def test_an_option_that_cannot_be_honoured_is_refused(options, cause):
+    with pytest.raises(InputError, match=cause):
+        Birch(4, **options).fit(ROWS)
+
+
+def test_refining_frees_centres_that_sit_on_ordinary_rows_but_not_on_an_outlier():
+    data = blobs(0.3 * np.random.default_rng(0).standard_normal((30, 256)), 12_000)
+    rows = np.vstack([data.rows, np.full(256, 5.0)])
+    plain, default = (Birch(31, max_entries=200, refine=passes).fit(rows) for passes in (10, None))
+    assert np.count_nonzero(np.bincount(plain.labels_) < 5) > 5
+    assert np.flatnonzero(np.bincount(default.labels_) < 5).tolist() == [default.labels_[-1]]
+    assert default.inertia_ < plain.inertia_
+    before, after = (adjusted_rand_score(data.labels, model.labels_[:-1]) for model in (plain, default))
+    assert after > before + 0.2

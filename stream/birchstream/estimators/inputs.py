@@ -8,6 +8,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import _check_sample_weight, validate_data
 
 from birchstream.arrays import Labels
+from birchstream.batch import unmasked
 from birchstream.methods.clustering import Clustering
 from birchstream.space import row_ranges
 from birchstream.threads import map_threads
@@ -23,12 +24,18 @@ def is_collection(X: Any) -> bool:
 
 def checked_rows(estimator: BaseEstimator, X: Any, *, reset: bool) -> np.ndarray:
     """X as a numeric array, with scikit-learn's checks of shape and names. `Space.batches` checks the values."""
-    rows: np.ndarray = validate_data(estimator, X, reset=reset, dtype="numeric", ensure_all_finite=False)
+    rows: np.ndarray = validate_data(
+        estimator, unmasked(X), reset=reset, dtype="numeric", ensure_all_finite=False
+    )
     return rows
 
 
-def checked_weights(sample_weight: Any, rows: np.ndarray) -> np.ndarray | None:
-    return None if sample_weight is None else _check_sample_weight(sample_weight, rows)
+def checked_weights(sample_weight: Any, rows: np.ndarray, *, all_zero: bool = False) -> np.ndarray | None:
+    """`all_zero` allows rows that have no weight at all, as one chunk of many may."""
+    if sample_weight is None:
+        return None
+    weights: np.ndarray = _check_sample_weight(unmasked(sample_weight), rows, allow_all_zero_weights=all_zero)
+    return weights
 
 
 def column_names(estimator: BaseEstimator) -> tuple[str, ...]:
@@ -40,12 +47,14 @@ def column_names(estimator: BaseEstimator) -> tuple[str, ...]:
 
 
 def label_rows(clustering: Clustering, rows: np.ndarray, weights: np.ndarray | None) -> tuple[Labels, float]:
-    """The rows' labels, and their squared error around the points that decided them."""
-    labels = np.empty(len(rows), np.int32)
+    """The rows' labels, and their squared error around the points that decided them. Noise has none."""
+    labels, has_noise = np.empty(len(rows), np.int32), (clustering.labels < 0).any()
 
     def label(part: slice) -> float:
         batch = clustering.space.batch(rows, weights, part)
         labels[part], distances = clustering.assign(batch.rows)
+        if has_noise:
+            distances[labels[part] < 0] = 0
         return float((distances if batch.weights is None else distances * batch.weights).sum())
 
     # Few columns make a row's label and distances outweigh its values.
