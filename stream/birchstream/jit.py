@@ -29,15 +29,10 @@ _CUT_SHORT = (EOFError, pickle.UnpicklingError)
 _log = logging.getLogger("birchstream")
 
 
-def kernel(function: Function) -> Function:
-    """Compile a function on first use, and cache the result on disk."""
-    return _compile(function)
-
-
 def tight_kernel(function: Function) -> Function:
-    """A kernel that allocates no array, and so needs no reference counts.
+    """Compile a function on first use, and cache the result on disk.
 
-    Use it for anything called once a row: counting references to a tuple of arrays costs more than the work.
+    It may allocate no array: counting references to a tuple of arrays would cost more than a row's work.
     """
     return _compile(function, _nrt=False)
 

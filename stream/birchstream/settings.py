@@ -145,6 +145,11 @@ class MethodSettings(Settings, frozen=True, kw_only=True):
         if isinstance(self.k, int) and self.k != len(self.init):
             raise InputError(f"k is {self.k}, but init gives {len(self.init)} centres.")
 
+    @property
+    def searches_locally(self) -> bool:
+        """Whether k-means may move centres out of poor optima. Given centres are trusted."""
+        return isinstance(self.init, str) if self.local_search is None else self.local_search
+
     def uses(self, name: str) -> bool:
         return self._why_unused(name) is None
 

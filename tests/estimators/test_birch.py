@@ -198,3 +198,8 @@ def test_refining_frees_centres_that_sit_on_ordinary_rows_but_not_on_an_outlier(
     assert default.inertia_ < plain.inertia_
     before, after = (adjusted_rand_score(data.labels, model.labels_[:-1]) for model in (plain, default))
     assert after > before + 0.2
+
+
+def test_an_error_that_overflows_is_refused():
+    with pytest.raises(ValueError, match="overflows"):
+        Birch(2).fit(ROWS[:50] * 1e145, sample_weight=np.full(50, 1e30))

@@ -32,7 +32,7 @@ def kmeans(problem: Problem) -> Partition:
         np.einsum("ij,j->i", entries.points, random.uniform(1, 2, entries.points.shape[1])), kind="stable"
     )
     entries = entries[order]
-    searching = isinstance(settings.init, str) if settings.local_search is None else settings.local_search
+    searching = settings.searches_locally
     searches = min(
         _MOST_SEARCHES, _SEARCH_CENTRES // problem.k, _SEARCH_WORK // (entries.points.size * problem.k)
     )

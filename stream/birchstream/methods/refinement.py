@@ -34,7 +34,7 @@ def refine(
     least_gain, scale, last_split = 0.0, clustering.space.multipliers**2, 0
     if passes is None:
         passes, least_gain = _MOST_UNASKED_PASSES * _is_blurred(clustering), _LEAST_GAIN
-        last_split = passes - _PASSES_TO_PART if _may_search(clustering) else 0
+        last_split = passes - _PASSES_TO_PART if clustering.settings.searches_locally else 0
     for number in range(1, passes + 1):
         groups = groups_of(clustering, number)
         gain = groups.weights @ ((groups.means - clustering.centres) ** 2 * scale).sum(axis=1)
@@ -50,11 +50,6 @@ def _is_blurred(clustering: Clustering) -> bool:
     summary, scale = clustering.summary, clustering.space.multipliers**2
     lost, whole = ((part.squared_deviations.sum(axis=0) * scale).sum() for part in (summary, summary.total()))
     return clustering.k > 1 and bool(lost > (1 - _LEAST_KEPT) * whole)
-
-
-def _may_search(clustering: Clustering) -> bool:
-    settings = clustering.settings
-    return isinstance(settings.init, str) if settings.local_search is None else settings.local_search
 
 
 def _without_starved(clustering: Clustering, groups: Summary) -> Floats | None:

@@ -50,6 +50,8 @@ def cluster_summary(
         summary = summary[summary.weights > 0]
     if not len(summary):
         raise InputError("There are no rows to cluster.")
+    if not np.isfinite(summary.total().squared_deviations).all():
+        raise InputError("The rows' weighted squared error overflows. Scale the values or the weights down.")
     everything, seen = Entries.of(summary, space), taking_part(summary)
     entries, place = everything[seen].distinct()
     given = _given_centres(space, settings)
