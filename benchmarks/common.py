@@ -57,6 +57,12 @@ def best_time(function, repeats=3):
     return min(times), outcome
 
 
+def best_times(functions, rounds=5):
+    """`best_time` of each. They take turns, so that a noisy moment does not fall on one alone."""
+    turns = [[best_time(function, 1) for function in functions] for _ in range(rounds)]
+    return [min(runs, key=lambda run: run[0]) for runs in zip(*turns, strict=True)]
+
+
 def sse_of_labels(rows, labels):
     """The squared error of rows around the means of their clusters."""
     _, labels, sizes = np.unique(labels, return_inverse=True, return_counts=True)

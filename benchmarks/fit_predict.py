@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.cluster import MiniBatchKMeans
 
 from benchmarks.common import (
-    best_time,
+    best_times,
     print_header,
     print_row,
     sse_of_centres,
@@ -46,7 +46,9 @@ def main():
     for width in (2, 16, 128):
         data = standard_input(width)
         truth = sse_of_centres(data.rows, data.centres)
-        runs = [best_time(partial(way, data.rows, data.k)) for way in (ours, betula, minibatch, faiss_kmeans)]
+        runs = best_times(
+            [partial(way, data.rows, data.k) for way in (ours, betula, minibatch, faiss_kmeans)]
+        )
         cells = (
             f"{seconds:.2f} ({sse_of_labels(data.rows, labels) / truth:.3f})" for seconds, labels in runs
         )

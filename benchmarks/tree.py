@@ -1,9 +1,11 @@
 """Tree building with 2,000 entries, against betula-cluster at its fastest."""
 
+from functools import partial
+
 import numpy as np
 from betula_cluster import Betula
 
-from benchmarks.common import best_time, print_header, print_row, standard_input
+from benchmarks.common import best_times, print_header, print_row, standard_input
 from birchstream import CFTree
 
 
@@ -26,8 +28,9 @@ def main():
         data = standard_input(width)
         for order, rows in (("shuffled", data.rows), ("sorted", data.sorted().rows)):
             singles = rows.astype(np.float32)
-            our_time, summary = best_time(lambda rows=rows: ours(rows))
-            their_time, model = best_time(lambda singles=singles: rival(singles))
+            (our_time, summary), (their_time, model) = best_times(
+                [partial(ours, rows), partial(rival, singles)]
+            )
             their_error = (model.microcluster_weights_ * model.microcluster_radii_.astype(float) ** 2).sum()
             speeds = (len(rows) / seconds / 1e6 for seconds in (our_time, their_time))
             print_row(

@@ -51,16 +51,20 @@ def main():
             ("faiss, trained on a sample", script("faiss"), {}),
         ]
         print_header("Program", "Seconds", "CPU seconds", "Time over ours", "SSE over the true", "Peak MB")
-        ours = None
-        for name, command, env in contenders:
-            runs = []
-            for _ in range(args.repeats):
+        runs, errors = {name: [] for name, *_ in contenders}, {}
+        for _ in range(
+            args.repeats
+        ):  # They take turns, since the cost of writing varies from minute to minute.
+            for name, command, env in contenders:
                 target.unlink(missing_ok=True)
-                runs.append(run(*command, env=env))
-            best = min(runs)
-            ours = ours or best.seconds
-            quality = f"{sse_ratio(target):.4f}"
-            print_row(name, best.seconds, best.cpu_seconds, best.seconds / ours, quality, round(best.peak_mb))
+                runs[name].append(run(*command, env=env))
+                errors[name] = errors.get(name) or sse_ratio(target)
+        ours = min(runs["birchstream cluster"]).seconds
+        for name, error in errors.items():
+            best = min(runs[name])
+            print_row(
+                name, best.seconds, best.cpu_seconds, best.seconds / ours, f"{error:.4f}", round(best.peak_mb)
+            )
 
 
 if __name__ == "__main__":

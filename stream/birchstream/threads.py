@@ -13,7 +13,7 @@ Outcome = TypeVar("Outcome")
 
 # Multiply-adds that take about as long as waking a thread.
 _WORK_FOR_A_THREAD = 1_000_000
-_RANGES_FOR_A_THREAD = 4
+_RANGES_FOR_A_THREAD = 8
 _limit: ContextVar[int | None] = ContextVar("threads", default=None)
 
 
@@ -62,18 +62,12 @@ def map_threads(function: Callable[[Item], Outcome], items: Sequence[Item]) -> l
     return [outcomes[index] for index in range(len(items))]
 
 
-def share_count(work: float) -> int:
-    """How many threads a job of this many multiply-adds is worth."""
-    return max(1, min(thread_count(), int(work // _WORK_FOR_A_THREAD)))
-
-
 def map_ranges(function: Callable[[int, int], Outcome], count: int, work_each: float) -> list[Outcome]:
     """Call `function(start, stop)` on ranges that cover `count` items of `work_each` multiply-adds."""
-    shares = share_count(count * work_each)
-    if shares > 1:  # Several each, so that a thread that starts late does not keep the others waiting.
-        shares *= max(
-            1, min(_RANGES_FOR_A_THREAD, int(count * work_each // (4 * shares * _WORK_FOR_A_THREAD)))
-        )
+    threads, worth = thread_count(), int(count * work_each // _WORK_FOR_A_THREAD)
+    # Several ranges for each thread, so that one that starts late does not keep the others waiting.
+    shares = min(worth, threads) * max(1, min(_RANGES_FOR_A_THREAD, worth // (4 * threads)))
+    shares = max(1, min(shares, count)) if threads > 1 else 1
     return map_threads(lambda i: function(count * i // shares, count * (i + 1) // shares), range(shares))
 
 

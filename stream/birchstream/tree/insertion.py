@@ -4,6 +4,7 @@ Most rows land near an entry that exists. So threads first send the whole block 
 and absorb those rows in bulk. Only the misses are inserted one by one, as in the paper.
 """
 
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +13,11 @@ from birchstream.arrays import Floats, Indices, Labels, signed, unsigned
 from birchstream.jit import inline_kernel, tight_kernel
 from birchstream.simd import prefetch
 from birchstream.summary import add_deviations, add_point, gather_row, settle
-from birchstream.threads import map_ranges, map_threads, share_count
-from birchstream.tree.descent import MISS, TILE, Descent, enter, new_descent, route, search
+from birchstream.threads import map_ranges
+from birchstream.tree.descent import MISS, Descent, enter, new_descent, route, search
 from birchstream.tree.nodes import ENTRIES, Nodes, add_entry, post
 
-_AHEAD = 4
+_ROWS_AHEAD = 8
 
 
 class Arrivals(NamedTuple):
@@ -33,27 +34,26 @@ def absorb_in_bulk(
     tree: Nodes, rows: Arrivals, waiting: Indices, threshold: float, offsets: Floats
 ) -> Indices:
     """Absorb each waiting row that lies within the threshold of the entry it is routed to. Returns the rest."""
-    width = rows.points.shape[1]
-    targets = np.empty(len(waiting), np.int32)
+    targets, reach = np.empty(len(waiting), np.int32), _reach(tree, threshold)
+    caller, routed, gathered = threading.get_ident(), dict[int, int](), 0
+
+    def gather_routed() -> None:
+        nonlocal gathered
+        while stop := routed.pop(gathered, 0):
+            part, gathered = slice(gathered, stop), stop
+            _gather(tree, rows, waiting[part], targets[part], offsets)
 
     def route_range(start: int, stop: int) -> None:
-        route(
-            tree,
-            rows.points,
-            waiting[start:stop],
-            _reach(tree, threshold),
-            targets[start:stop],
-            new_descent(tree),
-        )
+        route(tree, rows.points, waiting[start:stop], reach, targets[start:stop], new_descent(tree))
+        routed[start] = stop
+        # One thread adds all the rows, in order, so the sums do not depend on the threads. It moves no mean,
+        # so the others can go on routing.
+        if threading.get_ident() == caller:
+            gather_routed()
 
-    map_ranges(route_range, len(waiting), 50 * (width + 8))
-    # Each entry belongs to one thread, which adds its rows in order: the sums do not depend on the threads.
-    shares = share_count(len(waiting) * 12 * (width + 8))
-    owners = (np.arange(tree.tally[ENTRIES] // 8 + 1) % shares).astype(np.int32)
-    map_threads(
-        lambda share: _absorb(tree, rows, waiting, targets, owners, share, offsets, np.empty(TILE, np.int64)),
-        range(shares),
-    )
+    map_ranges(route_range, len(waiting), 50 * (rows.points.shape[1] + 8))
+    gather_routed()
+    _settle_gathered(tree, offsets)
     missed: Indices = waiting[targets == MISS]
     return missed
 
@@ -82,34 +82,30 @@ def _reach(tree: Nodes, threshold: float) -> float:
 
 
 @tight_kernel
-def _absorb(
-    tree: Nodes,
-    rows: Arrivals,
-    waiting: Indices,
-    targets: Labels,
-    owners: Labels,
-    share: int,
-    offsets: Floats,
-    mine: Indices,
-) -> None:
-    features, width = tree.features, rows.points.shape[1]
-    for first in range(0, len(waiting), TILE):
-        count = 0
-        for position in range(first, min(first + TILE, len(waiting))):  # No branch: it would be a coin toss.
-            mine[count] = position
-            count += (targets[position] != MISS) & (owners[targets[position] >> 3] == share)
-        for turn in range(count):
-            position, ahead = mine[turn], waiting[mine[min(turn + _AHEAD, count - 1)]] * width
-            for value in range(ahead, ahead + width, 8):
-                prefetch(rows.points, value)
+def _gather(tree: Nodes, rows: Arrivals, waiting: Indices, targets: Labels, offsets: Floats) -> None:
+    width = rows.points.shape[1]
+    for position in range(len(waiting)):
+        ahead = waiting[min(position + _ROWS_AHEAD, len(waiting) - 1)] * width
+        for value in range(ahead, ahead + width, 8):
+            prefetch(rows.points, value)
+        if targets[position] != MISS:
             row, entry = unsigned(waiting[position]), unsigned(targets[position])
-            weight = rows.weights[row] if len(rows.weights) else 1.0
-            if not tree.stale[entry]:
-                tree.stale[entry] = True
-            gather_row(features, offsets, entry, rows.points, row, weight)
+            tree.stale[entry] = True
+            gather_row(
+                tree.features,
+                offsets,
+                entry,
+                rows.points,
+                row,
+                rows.weights[row] if len(rows.weights) else 1.0,
+            )
+
+
+@tight_kernel
+def _settle_gathered(tree: Nodes, offsets: Floats) -> None:
     for entry in range(tree.tally[ENTRIES]):
-        if owners[entry >> 3] == share and tree.stale[entry]:
-            settle(features, offsets, entry)
+        if tree.stale[entry]:
+            settle(tree.features, offsets, entry)
 
 
 @tight_kernel
