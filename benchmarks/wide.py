@@ -172,7 +172,10 @@ def shapes(args):
 
 
 def methods(_args):
-    """300,000 × 3 in 12 blobs. A peer with quadratic cost gets the first 5,000 rows, and labels only those."""
+    """300,000 × 3 in 12 blobs. A peer with quadratic cost gets the first 5,000 rows, and labels only those.
+
+    A stream's DBSCAN works on entries, which lie farther apart than this eps, so it suggests its own.
+    """
     import dbscan
     import fastcluster
 
@@ -207,7 +210,7 @@ def methods(_args):
             runs = (
                 best_time(partial(model.fit_predict, rows)),
                 (seconds, labels),
-                over_http(server, rows, **given),
+                over_http(server, rows, **{name: value for name, value in given.items() if name != "eps"}),
             )
             python, command, http = (
                 f"{r[0]:.2f} ({adjusted_rand_score(data.labels, r[1]):.3f})" for r in runs

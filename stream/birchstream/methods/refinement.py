@@ -11,8 +11,9 @@ from birchstream.nearest import Centres
 from birchstream.summary import Summary
 
 # In hundreds of noisy columns, a row is nearer to a heavy entry than to its own kind, so entries mix clusters.
-# Such a summary keeps less than this share of the variance, and only the rows can place the centres.
-_LEAST_KEPT = 0.25
+# Such a summary keeps less than this share of the variance, nearly all its weight lies in fewer than this many
+# entries a cluster, and only the rows can place the centres.
+_LEAST_KEPT, _FEWEST_ENTRIES = 0.25, 10
 _MOST_UNASKED_PASSES = 10
 # Unasked passes end when one lowers the SSE by less than this share.
 _LEAST_GAIN = 2e-4
@@ -49,7 +50,9 @@ def refine(
 def _is_blurred(clustering: Clustering) -> bool:
     summary, scale = clustering.summary, clustering.space.multipliers**2
     lost, whole = ((part.squared_deviations.sum(axis=0) * scale).sum() for part in (summary, summary.total()))
-    return clustering.k > 1 and bool(lost > (1 - _LEAST_KEPT) * whole)
+    effective_entries = 1 / ((summary.weights / summary.weights.sum()) ** 2).sum()
+    is_crowded = clustering.k > 1 and effective_entries < _FEWEST_ENTRIES * clustering.k
+    return bool(is_crowded and lost > (1 - _LEAST_KEPT) * whole)
 
 
 def _without_starved(clustering: Clustering, groups: Summary) -> Floats | None:
