@@ -26,11 +26,12 @@ class Outputs(ExitStack):
         self.is_text = "output" in targets and is_text_output(targets["output"])
         """Whether the labelled rows go to CSV or TSV."""
         check_targets(targets, inputs, settings.outputs.force)
-        self._targets = list(targets.values())
+        self._staged: list[Destination] = []
 
     def stage(self, target: str) -> Path:
         """A local path to write, which becomes `target` if the job succeeds."""
-        return self.enter_context(Destination(target, self._settings.outputs.force).staged())
+        self._staged.append(Destination(target, self._settings.outputs.force))
+        return self.enter_context(self._staged[-1].staged())
 
     def save(self, model: Model, result: Result) -> None:
         """Write the model, its dendrogram and the report, if they were asked for."""
@@ -48,5 +49,5 @@ class Outputs(ExitStack):
             with writing(saves.report):
                 write_report(result, model.clustering, self.stage(saves.report), force=True)
         # The files go in place one by one. A name that was taken meanwhile must stop them all.
-        for target in self._targets if len(self._targets) > 1 else ():
-            Destination(target, self._settings.outputs.force).check()
+        for destination in self._staged if len(self._staged) > 1 else ():
+            destination.check()
